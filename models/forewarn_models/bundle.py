@@ -1,0 +1,122 @@
+"""Bundles: what training writes and scoring loads. A bundle's version is the hash of its content."""
+
+import hashlib
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from forewarn_models.fusion import Fusion
+from forewarn_schemas.documents import Strict
+from forewarn_schemas.errors import BundleError
+from forewarn_schemas.recipe import Recipe
+from forewarn_schemas.statuses import Part
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+SEAL = "seal.json"
+SYNTHETIC_NOTICE = "NOT FOR CLINICAL USE: trained on synthetic data"
+
+
+class PartSize(Strict):
+    patients: int
+    exams: int
+
+
+class HeldOut(Strict):
+    """One target's figures on the test patients."""
+
+    exams: int
+    events: int
+    auc: dict[str, float]  # of the final risk and of each part
+    pr_auc: dict[str, float]
+    brier: float
+    observed_over_expected: float
+
+
+class Manifest(Strict):
+    recipe: Recipe
+    notice: str | None
+    features: tuple[str, ...]  # the clinical models' inputs, in order
+    units: dict[str, str]
+    fusion: dict[str, Fusion]
+    parts: dict[Part, PartSize]
+    held_out: dict[str, HeldOut] = {}
+    onnx_difference: float  # the greatest gap to PyTorch that the export check found
+
+
+class Seal(Strict):
+    format: int
+    version: str
+    files: dict[str, str]  # name -> SHA-256
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    manifest: Manifest
+    seal: Seal
+
+    @property
+    def version(self) -> str:
+        return self.seal.version
+
+    def copy_to(self, target: Path) -> "Bundle":
+        with building(target) as folder:
+            for name in (*self.seal.files, SEAL):
+                shutil.copyfile(self.path / name, folder / name)
+        return Bundle(target, self.manifest, self.seal)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@contextmanager
+def building(target: Path) -> Iterator[Path]:
+    """A hidden folder that becomes `target` in one step, so that no reader sees half a bundle."""
+    folder = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+        folder.rename(target)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def seal_bundle(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+    if manifest.notice:
+        (folder / "NOT_FOR_CLINICAL_USE.txt").write_text(manifest.notice + "\n", encoding="utf-8")
+    files = {path.name: _sha256(path) for path in sorted(folder.iterdir())}
+    seal = Seal(format=FORMAT, version=digest(files), files=files)
+    (folder / SEAL).write_text(seal.model_dump_json(indent=2), encoding="utf-8")
+
+
+def open_bundle(path: Path | str) -> Bundle:
+    """Load a bundle's description, having checked every file against its seal."""
+    folder = Path(path).absolute()
+    try:
+        content = json.loads((folder / SEAL).read_bytes())
+        if content["format"] > FORMAT:
+            raise BundleError(f"{folder} has bundle format {content['format']}; upgrade Forewarn to open it.")
+        seal = Seal.model_validate(content)
+    except (OSError, ValueError, KeyError, TypeError):
+        raise BundleError(f"{folder} is not a bundle: it has no readable {SEAL}. `forewarn train` makes one.") from None
+    changed = [n for n, sha in seal.files.items() if not (folder / n).is_file() or _sha256(folder / n) != sha]
+    if changed or digest(seal.files) != seal.version:
+        raise BundleError(f"Bundle {folder} has been altered ({', '.join(changed) or SEAL}); restore it from a copy.")
+    try:
+        return Bundle(folder, Manifest.model_validate_json((folder / MANIFEST).read_bytes()), seal)
+    except ValidationError as error:
+        raise BundleError(f"Bundle {folder} has an invalid manifest: {error.errors()[0]['msg']}.") from None

@@ -1,0 +1,43 @@
+"""Golden cases: a synthetic DICOM file and features, with the scores that a bundle gave them when it was made."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from forewarn_models.ensemble import Ensemble, Features
+from forewarn_models.phantom import chest_phantom
+from forewarn_models.radiograph import preprocess
+from forewarn_models.radiograph.writing import encoded, radiograph_dataset
+from forewarn_schemas.errors import BundleError
+
+IMAGE = "golden.dcm"
+CASES = "golden.json"
+TOLERANCE = 1e-3
+_FEATURES: list[Features] = [
+    {},
+    {"age": 71, "heart_rate": 112, "respiratory_rate": 28, "spo2": 89, "ldh_min": 480, "ldh_max": 520},
+]
+
+
+def _scores(folder: Path, ensemble: Ensemble, cases: list[Features]) -> list[dict[str, float]]:
+    tensor = preprocess((folder / IMAGE).read_bytes(), ensemble.manifest.recipe.preprocessing)
+    outputs = ensemble.outputs(tensor)
+    return [ensemble.score([outputs], features) for features in cases]
+
+
+def write_golden(folder: Path, ensemble: Ensemble) -> None:
+    pixels = chest_phantom(np.random.default_rng(0), 0.6, 288, 256)
+    (folder / IMAGE).write_bytes(encoded(radiograph_dataset(pixels, "golden", "golden", inverted=True)))
+    cases = {"features": _FEATURES, "scores": _scores(folder, ensemble, _FEATURES)}
+    (folder / CASES).write_text(json.dumps(cases, indent=2), encoding="utf-8")
+
+
+def check_golden(folder: Path, ensemble: Ensemble) -> None:
+    cases = json.loads((folder / CASES).read_bytes())
+    for expected, got in zip(cases["scores"], _scores(folder, ensemble, cases["features"]), strict=True):
+        if (gap := max(abs(got[name] - value) for name, value in expected.items())) > TOLERANCE:
+            raise BundleError(
+                f"This machine scores the bundle's golden case {gap:.4f} away from the expected value. "
+                "Install the versions in constraints.txt."
+            )

@@ -1,0 +1,43 @@
+"""From the bytes of a DICOM, PNG or JPEG file to the tensor that the networks see."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forewarn_models.radiograph.dicom import read_dicom
+from forewarn_models.radiograph.picture import SIGNATURES, read_picture
+from forewarn_models.radiograph.raster import MAX_FILE_BYTES, RefusedImageError
+from forewarn_models.radiograph.tensor import to_tensor
+from forewarn_schemas.recipe import Preprocessing
+from forewarn_schemas.statuses import Reason
+
+__all__ = ["READER_VERSION", "RefusedImageError", "fetch", "preprocess"]
+
+# Part of every graph hash. Raise it with any change that alters a tensor, so that stored outputs are not reused.
+READER_VERSION = 1
+
+
+def fetch(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise RefusedImageError(Reason.IMAGE_MISSING, "there is no such file")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise RefusedImageError(Reason.TOO_LARGE, f"the file is over {MAX_FILE_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise RefusedImageError(Reason.IMAGE_MISSING, f"the file cannot be opened: {error.strerror}") from None
+
+
+def preprocess(content: bytes, preprocessing: Preprocessing) -> NDArray[np.uint16]:
+    """The square tensor of one frontal chest radiograph, bone bright, or `RefusedImageError`."""
+    if not content:
+        raise RefusedImageError(Reason.CUT_SHORT, "the file is empty")
+    try:
+        is_picture = content.startswith(SIGNATURES) and content[128:132] != b"DICM"
+        raster = read_picture(content) if is_picture else read_dicom(content, preprocessing.voi)
+    except RefusedImageError:
+        raise
+    except Exception as error:  # Parsers raise many kinds, and their messages can quote a patient's details.
+        raise RefusedImageError(Reason.UNREADABLE, f"not a readable image ({type(error).__name__})") from None
+    return to_tensor(raster, preprocessing.size)

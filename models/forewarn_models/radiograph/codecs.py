@@ -1,0 +1,95 @@
+"""Pixel data to 16-bit words. Each transfer syntax has one decoder, whatever else is installed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, uid
+from pydicom.encaps import generate_frames
+
+from forewarn_models.radiograph.raster import RefusedImageError
+from forewarn_schemas.statuses import Reason
+
+_END_MARKER = b"\xff\xd9"  # JPEG's and JPEG-LS's EOI, and JPEG 2000's EOC
+_END_PADDING = 16
+_CODESTREAMS: dict[str, str] = {
+    uid.JPEGBaseline8Bit: "jpeg8_decode",
+    uid.JPEGExtended12Bit: "jpeg8_decode",
+    uid.JPEGLossless: "jpeg8_decode",
+    uid.JPEGLosslessSV1: "jpeg8_decode",
+    uid.JPEGLSLossless: "jpegls_decode",
+    uid.JPEGLSNearLossless: "jpegls_decode",
+    uid.JPEG2000Lossless: "jpeg2k_decode",
+    uid.JPEG2000: "jpeg2k_decode",
+    uid.HTJ2KLossless: "htj2k_decode",
+    uid.HTJ2KLosslessRPCL: "htj2k_decode",
+    uid.HTJ2K: "jpeg2k_decode",
+}
+_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
+
+
+def decode(dataset: Dataset) -> NDArray[np.uint16]:
+    """The pixels' bits. Sign and unused bits are left to `greyscale.stored_values`."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax in uid.UncompressedTransferSyntaxes:
+        order = ">" if syntax == uid.ExplicitVRBigEndian else "<"
+        content = dataset.PixelData
+        if order == ">" and dataset.BitsAllocated == 8 and dataset["PixelData"].VR == "OW":
+            content = np.frombuffer(content, "u2").byteswap().tobytes()  # PS3.5 8.1.1: OW swaps pairs of bytes
+        pixels = _from_bytes(content, dataset, order)
+    elif syntax == uid.RLELossless:
+        content = imagecodecs.dicomrle_decode(_frame(dataset), f"<u{dataset.BitsAllocated // 8}")
+        pixels = _from_bytes(content, dataset, "<")
+    elif syntax in _CODESTREAMS:
+        pixels = _from_codestream(_frame(dataset), dataset, syntax)
+    else:
+        raise RefusedImageError(Reason.UNSUPPORTED_ENCODING, f"TransferSyntaxUID is {uid.UID(syntax).name}")
+    return pixels.astype(np.uint16, copy=False)
+
+
+def _frame(dataset: Dataset) -> bytes:
+    frames = list(generate_frames(dataset.PixelData, number_of_frames=1))
+    if len(frames) != 1:
+        raise RefusedImageError(Reason.CONTRADICTORY, f"PixelData holds {len(frames)} frames, not one")
+    return frames[0]
+
+
+def _from_bytes(content: bytes | bytearray, dataset: Dataset, order: str) -> NDArray[Any]:
+    count, width = dataset.Rows * dataset.Columns, dataset.BitsAllocated // 8
+    needed = count * width
+    if not needed <= len(content) <= needed + _END_PADDING:
+        reason = Reason.CUT_SHORT if len(content) < needed else Reason.CONTRADICTORY
+        raise RefusedImageError(reason, f"PixelData has {len(content):,} bytes where the header implies {needed:,}")
+    return np.frombuffer(content, f"{order}u{width}", count).reshape(dataset.Rows, dataset.Columns)
+
+
+def _from_codestream(frame: bytes, dataset: Dataset, syntax: str) -> NDArray[Any]:
+    # The decoders accept a stream that stops early, and invent the rest.
+    if _END_MARKER not in frame.rstrip(b"\x00")[-_END_PADDING:]:
+        raise RefusedImageError(Reason.CUT_SHORT, "the compressed image has no end marker")
+    decoder: Callable[[bytes], NDArray[Any]] = getattr(imagecodecs, _CODESTREAMS[syntax])
+    pixels = decoder(frame)
+    if pixels.shape != (dataset.Rows, dataset.Columns) or pixels.itemsize > 2:
+        raise RefusedImageError(
+            Reason.CONTRADICTORY, f"the compressed image is {pixels.shape}, not {dataset.Rows, dataset.Columns}"
+        )
+    if _CODESTREAMS[syntax] == "jpeg8_decode":
+        check_jpeg_filler(pixels)
+    greatest = (1 << dataset.BitsStored) - 1
+    if not dataset.get("PixelRepresentation"):
+        # Masking would wrap these to black. Lossy ringing overshoots a little; anything more is a wrong header.
+        tolerated = greatest * 1.25 if syntax in _LOSSY else greatest
+        if pixels.min() < 0 or (found := int(pixels.max())) > tolerated:
+            raise RefusedImageError(Reason.CONTRADICTORY, f"pixels do not fit BitsStored {dataset.BitsStored}")
+        if found > greatest:
+            pixels = np.minimum(pixels, greatest)
+    return pixels
+
+
+def check_jpeg_filler(pixels: NDArray[Any]) -> None:
+    """libjpeg fills rows that it has no data for with mid-grey, a power of two, even when the end marker is there."""
+    last = int(pixels[-1].flat[0])
+    if last >= 128 and last.bit_count() == 1 and (pixels[-1] == last).all() and not (pixels[0] == last).all():
+        raise RefusedImageError(Reason.CUT_SHORT, "the JPEG data ends before the last row")

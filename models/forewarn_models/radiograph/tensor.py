@@ -1,0 +1,65 @@
+"""The paper's preprocessing: normalise, crop the black border, crop the centre, resize."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from forewarn_models.radiograph.raster import MIN_SIDE, WORDS, Raster, RefusedImageError
+from forewarn_schemas.statuses import Reason
+
+WHITE = WORDS - 1
+_MAX_BORDERS = 4  # frames within frames, such as padding around a collimator's shadow
+_MIN_LEVELS = 8
+_MIN_CONTENT = 0.05  # the share of the tensor that must differ from its commonest grey
+
+
+def to_tensor(raster: Raster, size: int) -> NDArray[np.uint16]:
+    """The darkest pixel inside the border becomes 0 and the brightest 65,535, whatever the file's range was."""
+    is_padding = np.isnan(raster.brightness)
+    levels, rank_of = np.unique(np.where(is_padding, -np.inf, raster.brightness), return_inverse=True)
+    ranks = cv2.LUT(raster.words, rank_of.astype(np.uint16))
+    inside = _crop_borders(np.asarray(ranks, dtype=np.uint16))
+
+    darkest, brightest = int(inside.min()), int(inside.max())
+    if darkest == 0 and is_padding.any() and brightest > 0:
+        darkest = int(inside.min(where=inside > 0, initial=brightest))
+    if darkest == brightest or min(inside.shape) < MIN_SIDE:
+        raise RefusedImageError(Reason.FLAT, "the image is blank")
+    low, high = levels[darkest], levels[brightest]
+    greys = np.zeros(WORDS, dtype=np.uint16)
+    greys[: len(levels)] = np.rint((np.clip(levels, low, high) - low) / (high - low) * WHITE)
+
+    side = min(inside.shape)
+    top, left = ((length - side) // 2 for length in inside.shape)
+    square = np.asarray(cv2.LUT(inside[top : top + side, left : left + side], greys), dtype=np.uint16)
+    sample = square[:: -(-side // 128), :: -(-side // 128)]
+    _, counts = np.unique(sample, return_counts=True)
+    if len(counts) < _MIN_LEVELS or counts.max() > (1 - _MIN_CONTENT) * sample.size:
+        raise RefusedImageError(Reason.FLAT, "the image is almost blank")
+    return resize(square, size)
+
+
+def _crop_borders(ranks: NDArray[np.uint16]) -> NDArray[np.uint16]:
+    """Drop edge rows and columns that hold only the darkest level. Padding ranks darkest of all."""
+    for _ in range(_MAX_BORDERS):
+        darkest = ranks.min()
+        rows, columns = (np.flatnonzero(ranks.max(axis=axis) > darkest) for axis in (1, 0))
+        if len(rows) == 0:
+            break
+        inner = ranks[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        if inner.shape == ranks.shape:
+            break
+        ranks = inner
+    return ranks
+
+
+def resize(tensor: NDArray[np.uint16], size: int) -> NDArray[np.uint16]:
+    if len(tensor) == size:
+        return tensor
+    method = cv2.INTER_AREA if len(tensor) > size else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(tensor, (size, size), interpolation=method), dtype=np.uint16)
+
+
+def network_input(tensor: NDArray[np.uint16], size: int) -> NDArray[np.float32]:
+    """The tensor at one network's size, from 0 to 1."""
+    return resize(tensor, size).astype(np.float32) / np.float32(WHITE)

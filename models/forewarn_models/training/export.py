@@ -1,0 +1,79 @@
+"""PyTorch to ONNX, with a check that the two agree."""
+
+import logging
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from forewarn_models.radiograph.tensor import network_input
+from forewarn_models.serving import ServedNetwork, graph_files
+from forewarn_models.training.gmic import Gmic, LocalModule
+from forewarn_schemas.errors import TrainingError
+
+TOLERANCE = 1e-4
+
+
+class _ServedLocal(nn.Module):
+    def __init__(self, local: LocalModule) -> None:
+        super().__init__()
+        self.local = local
+
+    def forward(self, patches: Tensor, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        fusion, _, attention = self.local(patches, pooled)
+        return fusion.sigmoid(), attention
+
+
+def _graph(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) -> onnx.ModelProto:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module.eval(), tuple(inputs.values()), input_names=list(inputs), output_names=outputs, verbose=False
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter's notes hold stack traces, with the training machine's paths.
+    graph = model.graph
+    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        part.ClearField("metadata_props")
+    return model
+
+
+def export_network(model: Gmic, folder: Path, name: str) -> None:
+    spec = model.spec
+    image = {"image": torch.zeros(1, 1, spec.size, spec.size)}
+    patches = {
+        "patches": torch.zeros(1, spec.patches, spec.patch_size, spec.patch_size),
+        "pooled": torch.zeros(1, model.global_module.width),
+    }
+    graphs = (
+        _graph(model.global_module, image, ["saliency", "pooled"]),
+        _graph(_ServedLocal(model.local_module), patches, ["outputs", "attention"]),
+    )
+    for graph, file in zip(graphs, graph_files(name), strict=True):
+        onnx.save(graph, folder / file)
+
+
+def check_export(model: Gmic, served: ServedNetwork, tensors: Iterable[NDArray[np.uint16]]) -> float:
+    """The greatest difference in any output, saliency cell or attention weight, on the same patches."""
+    gaps = []
+    for tensor in tensors:
+        reading = served.read(tensor)
+        image = torch.from_numpy(network_input(tensor, model.spec.size))[None, None]
+        with torch.no_grad():
+            expected = model.eval()(image, torch.from_numpy(reading.corners)[None])
+        pairs = (
+            (reading.outputs, expected.fusion_logits.sigmoid()),
+            (reading.saliency, expected.saliency),
+            (reading.attention, expected.attention),
+        )
+        gaps += [np.abs(got - want[0].numpy()).max() for got, want in pairs]
+    gap = float(np.max(gaps))
+    if not gap <= TOLERANCE:
+        raise TrainingError(f"The exported network differs from PyTorch by {gap:.2g}, over the limit of {TOLERANCE}.")
+    return gap

@@ -1,0 +1,134 @@
+"""The globally-aware multiple instance classifier (GMIC) of Shamout et al. (2021), and its two losses."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from forewarn_models.patches import locate_patches
+from forewarn_schemas.errors import ConfigError
+from forewarn_schemas.recipe import STRIDE, Network
+
+ATTENTION_WIDTH = 128
+
+
+def _backbone(name: str, pretrained: bool) -> tuple[nn.Module, int]:
+    """A one-channel trunk and its width. timm sums the stem's colour filters, which equals repeating the image."""
+    if not timm.is_model(name):
+        raise ConfigError(f"timm has no backbone called {name}.")
+    try:
+        trunk = timm.create_model(name, pretrained=pretrained, in_chans=1, num_classes=0, global_pool="")
+    except (OSError, RuntimeError) as error:
+        raise ConfigError(
+            f"Cannot load pretrained weights for {name} ({type(error).__name__}). Fill the Hugging Face cache "
+            "from a machine that reaches it, or set `pretrained = false` in the recipe."
+        ) from error
+    with torch.no_grad():
+        _, width, cells, _ = trunk.eval()(torch.zeros(1, 1, 2 * STRIDE, 2 * STRIDE)).shape
+    if cells != 2:
+        raise ConfigError(f"Backbone {name} does not have a stride of {STRIDE}.")
+    return trunk.train(), width
+
+
+class GlobalModule(nn.Module):
+    def __init__(self, spec: Network, outputs: int, pretrained: bool) -> None:
+        super().__init__()
+        self.trunk, self.width = _backbone(spec.global_backbone, pretrained)
+        self.saliency = nn.Conv2d(self.width, outputs, 1, bias=False)
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """Saliency maps, and max-pooled features."""
+        features = self.trunk(image)
+        return self.saliency(features).float().sigmoid(), features.amax(dim=(2, 3))
+
+
+class LocalModule(nn.Module):
+    """The patch network, gated attention (Ilse et al., 2018) and the fusion layer."""
+
+    def __init__(self, spec: Network, outputs: int, global_width: int, pretrained: bool) -> None:
+        super().__init__()
+        self.trunk, width = _backbone(spec.local_backbone, pretrained)
+        self.gate = nn.Linear(width, ATTENTION_WIDTH, bias=False)
+        self.content = nn.Linear(width, ATTENTION_WIDTH, bias=False)
+        self.attend = nn.Linear(ATTENTION_WIDTH, 1, bias=False)
+        self.classifier = nn.Linear(width, outputs, bias=False)
+        self.fusion = nn.Linear(global_width + width, outputs, bias=False)
+
+    def forward(self, patches: Tensor, pooled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Fusion logits, local logits and attention, from patches shaped (image, patch, row, column)."""
+        images, count, side, _ = patches.shape
+        vectors = self.trunk(patches.reshape(images * count, 1, side, side)).mean(dim=(2, 3)).reshape(images, count, -1)
+        attention = self.attend(self.gate(vectors).sigmoid() * self.content(vectors).tanh()).softmax(dim=1)
+        attended = (attention * vectors).sum(dim=1)
+        return self.fusion(torch.cat([pooled, attended], dim=1)), self.classifier(attended), attention[..., 0]
+
+
+class Outputs(NamedTuple):
+    fusion_logits: Tensor
+    local_logits: Tensor
+    global_probability: Tensor
+    saliency: Tensor
+    attention: Tensor
+
+
+class Gmic(nn.Module):
+    def __init__(self, spec: Network, outputs: int, *, pretrained: bool = False) -> None:
+        super().__init__()
+        self.spec = spec
+        self.global_module = GlobalModule(spec, outputs, pretrained)
+        self.local_module = LocalModule(spec, outputs, self.global_module.width, pretrained)
+
+    def forward(self, images: Tensor, corners: Tensor | None = None) -> Outputs:
+        """`images` is shaped (image, channel, row, column). `corners` fixes the patches in place of the choice."""
+        saliency, pooled = self.global_module(images)
+        side = self.spec.patch_size
+        if corners is None:
+            maps = saliency.detach().cpu().numpy()
+            corners = torch.stack([torch.from_numpy(locate_patches(m, self.spec.patches, side)) for m in maps])
+        patches = torch.stack(
+            [
+                torch.stack([image[0, row : row + side, column : column + side] for row, column in chosen])
+                for image, chosen in zip(images, corners.tolist(), strict=True)
+            ]
+        )
+        fusion, local, attention = self.local_module(patches, pooled)
+        return Outputs(fusion.float(), local.float(), top_r_pool(saliency, self.spec.top_r), saliency, attention)
+
+
+def top_r_pool(saliency: Tensor, share: float) -> Tensor:
+    """The mean of each map's largest values (equation 2)."""
+    cells = saliency.flatten(2)
+    return cells.topk(max(1, round(share * cells.shape[2])), dim=2).values.mean(dim=2)
+
+
+def _per_output_loss(outputs: Outputs, labels: Tensor, l1_weight: float) -> Tensor:
+    """Cross-entropy of the three heads plus the L1 term, per image and output. A NaN label adds no cross-entropy."""
+    known, truth = ~labels.isnan(), labels.nan_to_num()
+    entropy = (
+        functional.binary_cross_entropy(outputs.global_probability, truth, reduction="none")
+        + functional.binary_cross_entropy_with_logits(outputs.local_logits, truth, reduction="none")
+        + functional.binary_cross_entropy_with_logits(outputs.fusion_logits, truth, reduction="none")
+    )
+    return entropy * known + l1_weight * outputs.saliency.sum(dim=(2, 3))
+
+
+def window_loss(outputs: Outputs, labels: Tensor, l1_weight: float) -> Tensor:
+    """Equation 4. `labels` says whether there was an event within each window."""
+    return _per_output_loss(outputs, labels, l1_weight).mean()
+
+
+def curve_loss(outputs: Outputs, labels: Tensor, l1_weight: float) -> Tensor:
+    """Equations 7 to 9, with the outputs as hazards. `labels` says whether there was an event by each time.
+
+    The censored likelihood is the cross-entropy over the intervals that a patient entered free of events and was
+    followed through.
+    """
+    events = labels.nan_to_num()
+    already = events.cumsum(dim=1) - events > 0
+    return _per_output_loss(outputs, labels.masked_fill(already, torch.nan), l1_weight).sum(dim=1).mean()
+
+
+Loss = Callable[[Outputs, Tensor, float], Tensor]

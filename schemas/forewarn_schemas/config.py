@@ -1,0 +1,145 @@
+"""The site's settings, from `forewarn.toml`."""
+
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AwareDatetime, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from forewarn_schemas.documents import Strict, merged, read_toml, validated
+from forewarn_schemas.errors import ConfigError
+from forewarn_schemas.population import Name, Population, PositiveTest
+from forewarn_schemas.tables import TABLES, TableName, Type
+from forewarn_schemas.variables import DICTIONARY, Variable
+
+DEFAULT_FILE = Path("forewarn.toml")
+Feed = Literal["vitals", "labs", "tests", "encounters", "events"]
+STALE_AFTER_HOURS: dict[Feed, float] = {"vitals": 6, "labs": 24, "tests": 72, "encounters": 24, "events": 96}
+_PATH_SETTINGS = (("source", "path"), ("source", "images"), ("store", "path"), ("scoring", "model"))
+
+
+class TableMapping(Strict):
+    file: str | None = None  # a file or folder in the warehouse, if not named after the table
+    columns: dict[str, str] = {}  # canonical name -> the source's
+    words: dict[str, dict[str, str]] = {}  # per column: the source's word -> canonical
+    delay_hours: NonNegativeFloat = 0  # added to a row's own time where it has no `available_at`
+
+
+class Source(Strict):
+    path: Path | None = None
+    images: Path | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    decimal_mark: Literal[".", ","] | None = None
+    tables: dict[TableName, TableMapping] = {}
+    codes: dict[str, str] = {}  # local code -> a dictionary code or variable
+    units: dict[str, str] = {}  # code -> the unit of its rows that state none
+    max_bad_share: float = Field(0.2, ge=0, lt=1)
+    events_complete_through: AwareDatetime | None = None
+    events_complete_within_hours: NonNegativeFloat | None = None
+    reporting_lag_hours: NonNegativeFloat = 24
+    stale_after_hours: dict[Feed, PositiveFloat] = {}
+
+    def mapping(self, table: TableName) -> TableMapping:
+        return self.tables.get(table, TableMapping())
+
+    @model_validator(mode="after")
+    def _mappings_name_real_columns(self) -> Self:
+        for name, mapping in self.tables.items():
+            columns = {column.name: column for column in TABLES[name].columns}
+            if unknown := sorted(set(mapping.columns) - set(columns)):
+                raise ValueError(f"{name} has no column {unknown[0]}; write `canonical_name = \"your name\"`")
+            for column, words in mapping.words.items():
+                if column not in columns or columns[column].type is not Type.WORD:
+                    raise ValueError(f"{name}.{column} is not a column of coded words")
+                if columns[column].closed and not set(words.values()) <= set(columns[column].words):
+                    raise ValueError(f"{name}.{column} must map onto {', '.join(columns[column].words)}")
+        return self
+
+
+class Store(Strict):
+    path: Path = Path("forewarn-store")
+
+
+class Scoring(Strict):
+    model: Path | None = None
+    live_from: Annotated[datetime | date, Field(union_mode="smart")] | None = None
+    lookback_hours: PositiveInt = 72
+    reconcile_every_hours: PositiveInt = 24
+    retry_hours: NonNegativeFloat = 48
+    commit_every: PositiveInt = 256  # exams; the most that an interruption can cost
+
+
+class Spark(Strict):
+    master: str = "local[*]"
+    conf: dict[str, str | int | bool] = {}
+
+
+class Settings(Strict):
+    timezone: ZoneInfo | None = None
+    source: Source = Source()
+    variables: dict[Name, Variable] = {}  # the site's own, beside the dictionary's
+    population: Population | None = None  # replaces the recipe's
+    store: Store = Store()
+    scoring: Scoring = Scoring()
+    spark: Spark = Spark()
+
+    @property
+    def dictionary(self) -> dict[str, Variable]:
+        return {**DICTIONARY, **self.variables}
+
+    @property
+    def warehouse(self) -> Path:
+        if self.source.path is None:
+            raise ConfigError("No warehouse: pass --warehouse DIR, or set `path` under [source] in forewarn.toml.")
+        return self.source.path
+
+    @property
+    def image_root(self) -> Path:
+        return self.source.images or self.warehouse
+
+    def population_for(self, default: Population) -> Population:
+        population = self.population or default
+        for rule in population.rules:
+            if isinstance(rule, PositiveTest):
+                variable = self.dictionary.get(rule.variable)
+                if variable is None or not variable.is_binary:
+                    raise ConfigError(f"Rule positive_test needs a test or flag: define [variables.{rule.variable}].")
+        return population
+
+    @model_validator(mode="after")
+    def _codes_lead_somewhere(self) -> Self:
+        owners = [(code, name) for name, v in self.dictionary.items() for a in v.assays for code in a.codes]
+        if len(dict(owners)) < len(set(owners)):
+            raise ValueError("variables: one code is listed under two variables")
+        for local, target in self.source.codes.items():
+            if target not in self.dictionary and target not in dict(owners):
+                raise ValueError(f"source.codes.{local}: {target} is neither a variable nor a code in the dictionary")
+        return self
+
+
+def load_settings(
+    config: Path | str | None = None,
+    *,
+    warehouse: Path | str | None = None,
+    store: Path | str | None = None,
+    model: Path | str | None = None,
+    timezone: str | None = None,
+) -> Settings:
+    """Read `config` (by default `./forewarn.toml`, if there is one) and lay the other arguments over it.
+
+    Paths in the file are relative to the file.
+    """
+    path = Path(config) if config else DEFAULT_FILE
+    content = read_toml(path) if config or path.is_file() else {}
+    if content:
+        content = merged({"store": {"path": str(Store().path)}}, content)
+    for section, key in _PATH_SETTINGS:
+        if isinstance(table := content.get(section), dict) and isinstance(table.get(key), str):
+            table[key] = (path.parent / Path(table[key]).expanduser()).absolute()
+
+    changes: dict[str, Any] = {"timezone": timezone} if timezone else {}
+    for section, key, value in (("source", "path", warehouse), ("store", "path", store), ("scoring", "model", model)):
+        if value is not None:
+            changes[section] = {key: Path(value).absolute()}
+    return validated(Settings, merged(content, changes), path if content else "Arguments")

@@ -1,0 +1,21 @@
+"""Errors that stop a run. Their messages say how to mend the cause and hold no patient data."""
+
+
+class ForewarnError(Exception):
+    """Base of every error that the command line prints as a single line."""
+
+
+class ConfigError(ForewarnError):
+    """The configuration, a recipe or an argument is wrong."""
+
+
+class BrokenTableError(ForewarnError):
+    """A source table cannot be trusted as a whole."""
+
+
+class BundleError(ForewarnError):
+    """A bundle is missing, altered or not usable here."""
+
+
+class TrainingError(ForewarnError):
+    """The cohort cannot support a model."""

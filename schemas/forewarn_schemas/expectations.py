@@ -1,0 +1,49 @@
+"""Great Expectations checks of a batch, generated from the table schemas."""
+
+import logging
+import math
+from functools import cache
+from typing import Any
+
+import great_expectations as gx
+import great_expectations.expectations as gxe
+import pandas as pd
+from great_expectations.data_context.types.base import ProgressBarsConfig
+from great_expectations.expectations.expectation import Expectation
+
+from forewarn_schemas.tables import Table
+
+FEW_ROWS = 4  # so many bad rows never break a table, unless they are all that it has
+
+
+@cache
+def _batches() -> Any:
+    logging.getLogger("great_expectations").setLevel(logging.ERROR)
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    asset = context.data_sources.add_pandas("source").add_dataframe_asset("batch")
+    return asset.add_batch_definition_whole_dataframe("whole")
+
+
+def _failures(frame: pd.DataFrame, expectations: list[Expectation]) -> list[str]:
+    """The columns that fail. Results stay in here, because GX's fuller formats hold raw values."""
+    batch = _batches().get_batch({"dataframe": frame})
+    outcome = batch.validate(gx.ExpectationSuite("batch", expectations), result_format="BOOLEAN_ONLY")
+    return [result.expectation_config.kwargs["column"] for result in outcome.results if not result.success]
+
+
+def missing_columns(table: Table, present: list[str]) -> list[str]:
+    required = [column.name for column in table.columns if column.required]
+    return _failures(pd.DataFrame(columns=present), [gxe.ExpectColumnToExist(column=name) for name in required])
+
+
+def broken_columns(readable: pd.DataFrame, max_bad_share: float) -> list[str]:
+    """Columns with more unreadable cells than stray rows explain. `readable` has a boolean per cell."""
+    rows = len(readable)
+    if rows == 0:
+        return []
+    allowed = min(max(FEW_ROWS, math.floor(max_bad_share * rows)), rows - 1)
+    mostly = (rows - allowed - 0.5) / rows
+    return _failures(
+        readable, [gxe.ExpectColumnValuesToBeInSet(column=name, value_set=[True], mostly=mostly) for name in readable]
+    )
