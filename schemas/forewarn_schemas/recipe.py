@@ -12,6 +12,7 @@ from forewarn_schemas.population import DEFAULT_TARGETS, FeatureWindows, Populat
 from forewarn_schemas.variables import DICTIONARY, Kind, Variable
 
 BUILT_IN = Path(__file__).with_name("recipes")
+DEFAULT_RECIPE = "gmic-ensemble"
 STRIDE = 32  # pixels per saliency cell, for every supported backbone
 
 

@@ -31,6 +31,7 @@ class Reason(StrEnum):
     STILL_IN_HOSPITAL = "still_in_hospital"
 
     BAD_EXAM_ROW = "bad_exam_row"
+    GONE_FROM_SOURCE = "gone_from_source"
     REQUEUED = "requeued"
     SCORING_FAILED = "scoring_failed"
 

@@ -1,0 +1,1 @@
+"""From a site's tables to checked canonical tables."""

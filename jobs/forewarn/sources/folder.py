@@ -1,0 +1,129 @@
+"""A warehouse that is a folder of CSV or Parquet files."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+import polars.selectors as cs
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from forewarn_schemas.config import TableMapping
+from forewarn_schemas.errors import BrokenTableError
+from forewarn_schemas.tables import Table
+
+SYNTHETIC_MARKER = "SYNTHETIC.txt"
+_SUFFIXES = (".csv", ".tsv", ".parquet")
+_SEPARATORS = ",;\t|"
+_TITLE_LINES = 20
+_BATCH_BYTES = 32 << 20
+_BATCH_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class RawBatch:
+    """Rows as the source holds them, under canonical column names."""
+
+    origin: str
+    rows: pl.DataFrame
+    malformed: int = 0  # lines with the wrong number of fields
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s_\-]+", "_", name.strip().lower())
+
+
+def read_batches(warehouse: Path, table: Table, mapping: TableMapping) -> Iterator[RawBatch]:
+    """At least one batch per file, even an empty one."""
+    for path in _files(warehouse, table, mapping):
+        origin = str(path.relative_to(warehouse) if path.is_relative_to(warehouse) else path)
+        try:
+            reader = _parquet_batches if path.suffix.lower() == ".parquet" else _csv_batches
+            for rows, malformed in reader(path, table, mapping):
+                yield RawBatch(origin, rows, malformed)
+        except UnicodeError:
+            raise BrokenTableError(f"{origin} is not UTF-8 text: save it as CSV UTF-8.") from None
+        except (OSError, csv.Error, pa.ArrowException) as error:  # their messages can quote a row
+            cause = getattr(error, "strerror", None) or "it is damaged, still being written, or not UTF-8"
+            raise BrokenTableError(f"Cannot read {origin}: {cause}.") from None
+
+
+def _files(warehouse: Path, table: Table, mapping: TableMapping) -> list[Path]:
+    if not warehouse.is_dir():
+        raise BrokenTableError(f"The warehouse {warehouse} is not a folder.")
+    names = [table.name + suffix for suffix in ("", *_SUFFIXES)]
+    found = [warehouse / mapping.file] if mapping.file else [p for p in warehouse.iterdir() if p.name.lower() in names]
+    if len(found) > 1:
+        both = " and ".join(sorted(path.name for path in found))
+        raise BrokenTableError(f"{warehouse} holds {both}: keep one, or set `file` under [source.tables.{table.name}].")
+    if found and found[0].is_dir():
+        folder = found[0]
+        parts = (path for path in sorted(folder.rglob("*")) if path.suffix.lower() in _SUFFIXES and path.is_file())
+        found = [p for p in parts if not any(name[0] in "._" for name in p.relative_to(folder).parts)]
+    if not found:
+        raise BrokenTableError(f"{warehouse} has no {table.name} table: add {table.name}.csv or {table.name}.parquet.")
+    return found
+
+
+def _canonical_names(header: list[str], mapping: TableMapping) -> list[str]:
+    """A column that bears the name of a mapped one gives way to it."""
+    renames = {plain_name(name): f"source_{name}" for name in mapping.columns}
+    renames |= {plain_name(source): canonical for canonical, source in mapping.columns.items()}
+    return [renames.get(name, name) or f"unnamed_{i}" for i, name in enumerate(map(plain_name, header))]
+
+
+def _checked_names(path: Path, header: list[str], mapping: TableMapping) -> list[str]:
+    names = _canonical_names(header, mapping)
+    if len(set(names)) < len(names):
+        positions = [i + 1 for i, name in enumerate(names) if names.count(name) > 1]
+        raise BrokenTableError(f"{path.name}: columns {positions} repeat a name; give each its own.")
+    if absent := [source for canonical, source in mapping.columns.items() if canonical not in names]:
+        raise BrokenTableError(f"{path.name} has no column {absent[0]}, which the configuration maps.")
+    return names
+
+
+def _parquet_batches(path: Path, table: Table, mapping: TableMapping) -> Iterator[tuple[pl.DataFrame, int]]:
+    with pyarrow.parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
+        names = _checked_names(path, file.schema_arrow.names, mapping)
+        batches = file.iter_batches(_BATCH_ROWS) if file.metadata.num_rows else [file.schema_arrow.empty_table()]
+        for batch in batches:
+            yield pl.DataFrame(batch.rename_columns(names)).drop(cs.nested() | cs.binary()), 0
+
+
+def _csv_batches(path: Path, table: Table, mapping: TableMapping) -> Iterator[tuple[pl.DataFrame, int]]:
+    # The header is the line, and the separator the character, that yield the most canonical names.
+    with path.open(encoding="utf-8-sig") as file:
+        lines = list(islice(file, _TITLE_LINES)) or [""]
+    wanted = {column.name for column in table.columns}
+    readings = [(n, s, next(csv.reader([line], delimiter=s))) for n, line in enumerate(lines) for s in _SEPARATORS]
+    line, separator, header = max(readings, key=lambda r: len(wanted.intersection(_canonical_names(r[2], mapping))))
+    if not wanted.intersection(_canonical_names(header, mapping)):
+        raise BrokenTableError(
+            f"{path.name} has no header that names a column of {table.name}: add one, "
+            f"or map yours under [source.tables.{table.name}.columns]."
+        )
+    names = _checked_names(path, header, mapping)
+    malformed: list[int] = []
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(" \t" + separator):
+            malformed.append(row.text.count("\n") + 1)  # an unclosed quote swallows the lines after it
+        return "skip"
+
+    if any(later.strip() for later in lines[line + 1 :]) or len(lines) == _TITLE_LINES:
+        with pyarrow.csv.open_csv(
+            path,
+            pyarrow.csv.ReadOptions(skip_rows=line + 1, column_names=names, block_size=_BATCH_BYTES),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        ) as reader:
+            for batch in reader:
+                seen = len(malformed)
+                yield pl.DataFrame(batch), sum(malformed[:seen])
+                del malformed[:seen]
+    yield pl.DataFrame(schema=dict.fromkeys(names, pl.String)), sum(malformed)

@@ -1,0 +1,90 @@
+"""The Spark session, and the way tables get into it."""
+
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from forewarn.java import java_home
+from forewarn_schemas import TELEMETRY_OFF
+from forewarn_schemas.config import Spark
+
+_SMALL_ROWS = 500_000  # below this, planning and compiling cost more than they save
+_ROWS_PER_PARTITION = 500_000
+_QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+_LOGGING = f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}"
+
+
+def _session(settings: Spark, rows: int) -> SparkSession:
+    small = rows < _SMALL_ROWS
+    if (session := SparkSession.getActiveSession()) is None:
+        os.environ["JAVA_HOME"] = str(java_home())
+        start = {
+            "spark.ui.enabled": "false",
+            "spark.ui.showConsoleProgress": "false",
+            "spark.driver.maxResultSize": "0",
+            "spark.python.sql.dataFrameDebugging.enabled": "false",
+            "spark.driver.memory": "2g" if small else "4g",
+            "spark.driver.extraJavaOptions": f"{_LOGGING} {_QUICK_START if small else '-XX:+UseParallelGC'}",
+            **{f"spark.executorEnv.{name}": value for name, value in TELEMETRY_OFF.items()},
+        }
+        if settings.master.startswith("local"):
+            os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+            start |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+        builder = SparkSession.builder.appName("forewarn").master(settings.master)
+        session = builder.config(map={**start, **settings.conf}).getOrCreate()
+
+    partitions = 1 if small else max(2 * session.sparkContext.defaultParallelism, rows // _ROWS_PER_PARTITION)
+    per_job: dict[str, str | int | bool] = {
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": partitions,
+        "spark.sql.adaptive.enabled": not small,
+        "spark.sql.codegen.wholeStage": not small,
+        "spark.sql.autoBroadcastJoinThreshold": -1,
+        "spark.sql.constraintPropagation.enabled": False,
+    }
+    for name, value in per_job.items():
+        session.conf.set(name, settings.conf.get(name, value))
+    return session
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A session, and a private folder for the files of one job."""
+
+    spark: SparkSession
+    folder: Path
+
+    def table(self, frame: pl.DataFrame) -> DataFrame:
+        path = self.folder / f"{uuid.uuid4().hex}.parquet"
+        frame.write_parquet(path, compression="snappy")
+        return self.spark.read.schema(from_arrow_schema(frame.head(0).to_arrow().schema)).parquet(str(path))
+
+    def spread(self, frame: pl.DataFrame) -> DataFrame:
+        """A small table of costly rows, dealt evenly over the cores."""
+        slots = max(1, self.spark.sparkContext.defaultParallelism // self.threads)
+        return self.table(frame).repartition(max(1, min(len(frame), slots)))
+
+    @property
+    def threads(self) -> int:
+        """The cores that Spark gives each task."""
+        return int(self.spark.sparkContext.getConf().get("spark.task.cpus", "1"))
+
+
+@contextmanager
+def workspace(settings: Spark, rows: int) -> Iterator[Workspace]:
+    """Tuned for `rows` of input. The session outlives it, so later jobs in this process start at once."""
+    with tempfile.TemporaryDirectory(prefix="forewarn-") as folder:
+        yield Workspace(_session(settings, rows), Path(folder))
+
+
+def collect(frame: DataFrame) -> pl.DataFrame:
+    return pl.DataFrame(frame.toArrow())
