@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from forewarn.progress import log_progress as log_progress
 from forewarn_schemas.errors import ForewarnError as ForewarnError
 
 if TYPE_CHECKING:

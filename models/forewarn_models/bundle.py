@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from forewarn_models.fusion import Fusion
 from forewarn_schemas.documents import Strict
@@ -53,7 +54,7 @@ class Manifest(Strict):
 class Seal(Strict):
     format: int
     version: str
-    files: dict[str, str]  # name -> SHA-256
+    files: dict[Annotated[str, Field(pattern=r"^\w[\w.]*$")], str]  # name -> SHA-256
 
 
 @dataclass(frozen=True)
@@ -103,20 +104,28 @@ def seal_bundle(folder: Path, manifest: Manifest) -> None:
     (folder / SEAL).write_text(seal.model_dump_json(indent=2), encoding="utf-8")
 
 
-def open_bundle(path: Path | str) -> Bundle:
-    """Load a bundle's description, having checked every file against its seal."""
-    folder = Path(path).absolute()
+def read_seal(folder: Path) -> Seal:
     try:
         content = json.loads((folder / SEAL).read_bytes())
         if content["format"] > FORMAT:
             raise BundleError(f"{folder} has bundle format {content['format']}; upgrade Forewarn to open it.")
-        seal = Seal.model_validate(content)
+        return Seal.model_validate(content)
     except (OSError, ValueError, KeyError, TypeError):
         raise BundleError(f"{folder} is not a bundle: it has no readable {SEAL}. `forewarn train` makes one.") from None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        return Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+    except (OSError, ValidationError):
+        raise BundleError(f"Bundle {folder} has no readable {MANIFEST}; restore it from a copy.") from None
+
+
+def open_bundle(path: Path | str) -> Bundle:
+    """Load a bundle's description, having checked every file against its seal."""
+    folder = Path(path).absolute()
+    seal = read_seal(folder)
     changed = [n for n, sha in seal.files.items() if not (folder / n).is_file() or _sha256(folder / n) != sha]
     if changed or digest(seal.files) != seal.version:
         raise BundleError(f"Bundle {folder} has been altered ({', '.join(changed) or SEAL}); restore it from a copy.")
-    try:
-        return Bundle(folder, Manifest.model_validate_json((folder / MANIFEST).read_bytes()), seal)
-    except ValidationError as error:
-        raise BundleError(f"Bundle {folder} has an invalid manifest: {error.errors()[0]['msg']}.") from None
+    return Bundle(folder, read_manifest(folder), seal)

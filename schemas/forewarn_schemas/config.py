@@ -1,5 +1,6 @@
 """The site's settings, from `forewarn.toml`."""
 
+import os
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +15,7 @@ from forewarn_schemas.tables import TABLES, TableName, Type
 from forewarn_schemas.variables import DICTIONARY, Variable
 
 DEFAULT_FILE = Path("forewarn.toml")
+CONFIG_VARIABLE = "FOREWARN_CONFIG"
 Feed = Literal["vitals", "labs", "tests", "encounters", "events"]
 STALE_AFTER_HOURS: dict[Feed, float] = {"vitals": 6, "labs": 24, "tests": 72, "encounters": 24, "events": 96}
 _PATH_SETTINGS = (("source", "path"), ("source", "images"), ("store", "path"), ("scoring", "model"))
@@ -48,7 +50,7 @@ class Source(Strict):
         for name, mapping in self.tables.items():
             columns = {column.name: column for column in TABLES[name].columns}
             if unknown := sorted(set(mapping.columns) - set(columns)):
-                raise ValueError(f"{name} has no column {unknown[0]}; write `canonical_name = \"your name\"`")
+                raise ValueError(f'{name} has no column {unknown[0]}; write `canonical_name = "your name"`')
             for column, words in mapping.words.items():
                 if column not in columns or columns[column].type is not Type.WORD:
                     raise ValueError(f"{name}.{column} is not a column of coded words")
@@ -118,6 +120,10 @@ class Settings(Strict):
         return self
 
 
+def config_path(config: Path | str | None) -> Path:
+    return Path(config or os.environ.get(CONFIG_VARIABLE) or DEFAULT_FILE)
+
+
 def load_settings(
     config: Path | str | None = None,
     *,
@@ -126,12 +132,12 @@ def load_settings(
     model: Path | str | None = None,
     timezone: str | None = None,
 ) -> Settings:
-    """Read `config` (by default `./forewarn.toml`, if there is one) and lay the other arguments over it.
+    """Read `config` and lay the other arguments over it. Paths in the file are relative to the file.
 
-    Paths in the file are relative to the file.
+    The default is the file that `FOREWARN_CONFIG` names, or else `./forewarn.toml` if there is one.
     """
-    path = Path(config) if config else DEFAULT_FILE
-    content = read_toml(path) if config or path.is_file() else {}
+    path = config_path(config)
+    content = read_toml(path) if config or path != DEFAULT_FILE or path.is_file() else {}
     if content:
         content = merged({"store": {"path": str(Store().path)}}, content)
     for section, key in _PATH_SETTINGS:

@@ -43,7 +43,9 @@ def features(
     pairs = wanted.join(rows, ["patient_id", "day"], "inner").filter(seen)
 
     recent = taken >= at - hours(windows.vitals_hours)
-    point = Window.partitionBy("patient_id", "point_id").rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
+    point = Window.partitionBy("patient_id", "point_id").rowsBetween(
+        Window.unboundedPreceding, Window.unboundedFollowing
+    )
     pairs = pairs.withColumn("labs_end", F.coalesce(F.max(F.when(is_a(Kind.VITAL) & recent, taken)).over(point), at))
     in_window = (
         F.when(is_a(Kind.LAB), taken.between(F.col("labs_end") - hours(windows.labs_hours), F.col("labs_end")))

@@ -27,7 +27,9 @@ class Cohort:
         self._space, self._snapshot, self._settings, self._population = space, snapshot, settings, population
 
     def _table(self, rows: pl.DataFrame, *columns: str) -> DataFrame:
-        return self._space.table(rows.select("patient_id", *columns, "available_at", "known_at")).repartition("patient_id")
+        return self._space.table(rows.select("patient_id", *columns, "available_at", "known_at")).repartition(
+            "patient_id"
+        )
 
     @cached_property
     def _encounters(self) -> DataFrame:
@@ -48,7 +50,9 @@ class Cohort:
         tests = self._observations(tables["observations"].filter(pl.col("variable").is_in(tested)))
         # Only one rule compares a point with the patient's other exams.
         others = tables["exams"] if any(isinstance(rule, FirstExam) for rule in rules) else tables["exams"].clear()
-        exams = exam_points(others).with_columns(known_at="considered_at", replaced_at=pl.lit(None, others.schema["known_at"]))
+        exams = exam_points(others).with_columns(
+            known_at="considered_at", replaced_at=pl.lit(None, others.schema["known_at"])
+        )
 
         frame = self._space.table(with_age(points, tables["patients"], self._settings.timezone))
         frame = attach(frame, "encounters", self._encounters, _ENCOUNTER)
@@ -78,6 +82,8 @@ class Cohort:
             together = F.when(F.col("measured").isNull(), age).otherwise(F.map_concat(age, "measured"))
             frame = self.labelled(decided, targets) if targets else decided
             frame = frame.join(measured, ["patient_id", "point_id"], "left")
-            return collect(frame.withColumn("features", F.when(eligible, together)).drop("age", "measured")).sort("point_id")
+            return collect(frame.withColumn("features", F.when(eligible, together)).drop("age", "measured")).sort(
+                "point_id"
+            )
         finally:
             decided.unpersist()

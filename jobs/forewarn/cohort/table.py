@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from forewarn.clock import Moment, instant, now
+from forewarn.cohort.counts import count_statuses
 from forewarn.cohort.pipeline import Cohort
 from forewarn.cohort.points import exam_points
 from forewarn.sources.snapshot import Snapshot, read_snapshot
@@ -25,11 +26,6 @@ class CohortTable:
     set_aside: dict[str, dict[str, int]]
     unmapped_observations: int
     approximate: bool
-
-
-def count_statuses(rows: pl.DataFrame) -> dict[str, int]:
-    names = rows.select(name=pl.concat_str("status", "reason", separator=": ", ignore_nulls=True))
-    return dict(names["name"].value_counts().sort("name").rows())
 
 
 def look_ahead(decided: pl.DataFrame, snapshot: Snapshot, population: Population) -> pl.DataFrame:
@@ -93,4 +89,6 @@ def build_cohort(
     )
     if out is not None:
         write_table(exams, Path(out))
-    return CohortTable(exams, count_statuses(exams), snapshot.set_aside, snapshot.unmapped_observations, snapshot.approximate)
+    return CohortTable(
+        exams, count_statuses(exams), snapshot.set_aside, snapshot.unmapped_observations, snapshot.approximate
+    )

@@ -47,7 +47,9 @@ class TableReader:
                 self._check_header(batch)
             rows, checks = self._parse(batch.rows)
             readable += [checks.with_columns(row=True), pl.select(row=pl.repeat(False, batch.malformed))]
-            self.set_aside.update(dict(rows["problem"].drop_nulls().value_counts().rows()), malformed_row=batch.malformed)
+            self.set_aside.update(
+                dict(rows["problem"].drop_nulls().value_counts().rows()), malformed_row=batch.malformed
+            )
             yield rows
         self._check(origin, readable)
 

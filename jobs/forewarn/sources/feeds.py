@@ -28,7 +28,9 @@ class Feeds:
         names = []
         for feed, limit in {**STALE_AFTER_HOURS, **self.stale_after_hours}.items():
             arrivals = self._hours.get(feed, pl.Series(dtype=UTC_TIME))
-            recent = arrivals.search_sorted(hours, "right") > arrivals.search_sorted(hours - timedelta(hours=limit), "left")
+            recent = arrivals.search_sorted(hours, "right") > arrivals.search_sorted(
+                hours - timedelta(hours=limit), "left"
+            )
             names.append(pl.when(~recent).then(pl.lit(feed)))
         return pl.select(pl.concat_list(names).list.drop_nulls()).to_series()
 

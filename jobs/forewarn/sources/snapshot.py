@@ -46,7 +46,9 @@ def read_snapshot(
     def whole(name: TableName) -> pl.DataFrame:
         return pl.concat(readers[name], how="diagonal")
 
-    exams = _one_row_per_exam(whole("exams"), readers["exams"]).filter((pl.col("considered_at") <= as_of).fill_null(True))
+    exams = _one_row_per_exam(whole("exams"), readers["exams"]).filter(
+        (pl.col("considered_at") <= as_of).fill_null(True)
+    )
     chosen = select(exams)
     selected = chosen.filter(_GOOD)
     wanted = pl.col("patient_id").is_in(selected["patient_id"].unique().implode())

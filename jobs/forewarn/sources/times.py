@@ -66,7 +66,10 @@ class TimeReader:
             "year",
             pl.when(swap).then("day").otherwise("month"),
             pl.when(swap).then("month").otherwise("day"),
-            pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (pl.col("half") == "pm")).fill_null(0),
+            pl.when(pl.col("half").is_null())
+            .then(hour)
+            .otherwise(hour % 12 + 12 * (pl.col("half") == "pm"))
+            .fill_null(0),
             pl.col("minute").fill_null("00"),
             pl.col("second").fill_null("00"),
             pl.col("fraction").str.replace(",", ".").fill_null(""),
@@ -76,7 +79,9 @@ class TimeReader:
         return parts.select(
             wall=stamp.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False),
             whole_day=hour.is_null(),
-            offset=pl.duration(minutes=pl.when(pl.col("offset").str.starts_with("-")).then(-minutes).otherwise(minutes)),
+            offset=pl.duration(
+                minutes=pl.when(pl.col("offset").str.starts_with("-")).then(-minutes).otherwise(minutes)
+            ),
         )
 
     def _is_day_first(self, unordered: pl.DataFrame) -> bool:

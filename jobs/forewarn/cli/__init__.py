@@ -1,0 +1,15 @@
+"""The command line. Each command is a thin call of a public function, and loads its libraries only when run."""
+
+import sys
+
+from forewarn.cli.commands import app
+from forewarn_schemas.errors import ForewarnError
+
+
+def main() -> None:
+    try:
+        app()
+    except ForewarnError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}.")

@@ -1,0 +1,165 @@
+"""Results as people read them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import polars as pl
+    from rich.table import Table
+
+    from forewarn.cohort.table import CohortTable
+    from forewarn.images import Prediction, Preview
+    from forewarn.scoring.summary import RunSummary
+    from forewarn.store.operations import StoreStatus
+    from forewarn.synthetic.demo import Demo
+    from forewarn.synthetic.hospital import Hospital
+    from forewarn.training import TrainSummary
+
+    Parts = Iterator[str | Table]
+
+_APPROXIMATE = "Approximate: some rows have no available_at, so when they became known is assumed."
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> Table:
+    from rich import box
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for i, name in enumerate(header):
+        table.add_column(name, justify="left" if i < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row))
+    return table
+
+
+def _counts(counts: Mapping[str, int]) -> Table:
+    return _table(("Status", "Exams"), [*counts.items(), ("total", sum(counts.values()))])
+
+
+def _set_aside(set_aside: Mapping[str, Mapping[str, int]], unmapped: int = 0) -> Parts:
+    for table, problems in set_aside.items():
+        yield f"Set aside in {table}: " + ", ".join(f"{count:,} {problem}" for problem, count in problems.items())
+    if unmapped:
+        yield f"Ignored: {unmapped:,} observations whose code is not in the dictionary or [source.codes]."
+
+
+def _model(version: str, notice: str | None) -> str:
+    return f"Model {version}" + (f" ({notice})" if notice else "")
+
+
+def _percent(risk: float) -> str:
+    return "<0.1%" if risk < 0.001 else ">99.9%" if risk > 0.999 else f"{risk:.1%}"
+
+
+def hospital(result: Hospital) -> Parts:
+    yield (
+        f"Wrote {result.patients:,} synthetic patients and {result.exams:,} exams, "
+        f"{result.start:%Y-%m-%d} to {result.end:%Y-%m-%d}, to {result.warehouse}."
+    )
+
+
+def cohort(result: CohortTable) -> Parts:
+    yield _counts(result.counts)
+    yield from _set_aside(result.set_aside, result.unmapped_observations)
+    if result.approximate:
+        yield _APPROXIMATE
+
+
+def training(result: TrainSummary) -> Parts:
+    yield f"{_model(result.model_version, result.notice)} is in {result.path}."
+    yield _counts(result.counts)
+    yield from _set_aside(result.set_aside)
+    yield "Patients: " + ", ".join(f"{size.patients:,} {part}" for part, size in result.parts.items())
+    yield "\nOn the test patients, whom no part was fitted on:"
+    rows = (
+        (name, t.exams, t.events, *(f"{x:.3f}" for x in (*t.auc.values(), t.pr_auc["risk"], t.observed_over_expected)))
+        for name, t in result.held_out.items()
+    )
+    yield _table(("Target", "Exams", "Events", "AUC", "Image AUC", "Clinical AUC", "PR AUC", "Obs/exp"), rows)
+
+
+def run(result: RunSummary) -> Parts:
+    yield result.message
+    if result.changes:
+        yield _counts(result.changes)
+    yield from _set_aside(result.set_aside, result.unmapped_observations)
+    if result.stale_feeds:
+        yield f"Stale feeds: {', '.join(result.stale_feeds)}."
+    if result.approximate:
+        yield _APPROXIMATE
+    yield _model(result.model_version, result.notice)
+
+
+def worklist(rows: pl.DataFrame) -> Parts:
+    if rows.is_empty():
+        yield "No live scores in this period."
+        return
+    risks = [name for name in rows.columns if name.startswith("risk_")]
+    lines = [
+        (
+            row["patient_id"],
+            row["exam_id"],
+            f"{row['occurred_at']:%m-%d %H:%M}",
+            *(_percent(row[risk]) for risk in risks),
+            ", ".join(["image only"] * row["clinical_imputed"] + [f"stale {feed}" for feed in row["stale_feeds"]]),
+        )
+        for row in rows.to_dicts()
+    ]
+    yield "Worklist" + (f" ({rows['notice'][0]})" if rows["notice"][0] else "")
+    yield _table(
+        ("Patient", "Exam", "Taken (UTC)", *(risk.replace("risk_", "Risk ") for risk in risks), "Note"), lines, 3
+    )
+
+
+def demo(result: Demo) -> Parts:
+    yield from training(result.training)
+    yield from (summary.message for summary in result.runs)
+    yield ""
+    yield from worklist(result.worklist)
+    yield f"Next: forewarn status --config {result.config}"
+
+
+def predictions(results: list[Prediction]) -> Parts:
+    for result in results:
+        yield result.image
+        if result.risk and result.curve:
+            yield "  risk: " + ", ".join(f"{name}: {_percent(value)}" for name, value in result.risk.items())
+            curve = ", ".join(f"{hours} h: {_percent(value)}" for hours, value in result.curve.items())
+            yield f"  curve, {result.curve_basis}: {curve}"
+        else:
+            yield f"  not scored, {result.reason}: {result.detail}"
+    yield _model(results[0].model_version, results[0].notice)
+
+
+def previews(results: list[Preview]) -> Parts:
+    for result in results:
+        yield f"{result.image} -> {result.preview or f'refused, {result.reason}: {result.detail}'}"
+
+
+def status(result: StoreStatus) -> Parts:
+    if not result.tracks:
+        yield "Nothing has been scored yet."
+    for track in result.tracks:
+        yield f"{_model(track.model_version, track.notice)}, {track.mode}"
+        yield _counts(track.counts)
+        if track.oldest_waiting:
+            yield f"Oldest waiting exam: taken {track.oldest_waiting:%Y-%m-%d %H:%M} UTC"
+        if track.last_run:
+            yield f"Last run: {track.last_run['message']}"
+            yield from _set_aside(track.last_run["set_aside"], track.last_run["unmapped_observations"])
+            if track.last_run["stale_feeds"]:
+                yield f"Stale feeds: {', '.join(track.last_run['stale_feeds'])}."
+        if track.last_reconciled:
+            yield f"Last reconciled: {track.last_reconciled:%Y-%m-%d %H:%M} UTC"
+        yield ""
+    if result.overdue:
+        yield f"Overdue: live scoring last ran for {result.last_live_hour:%Y-%m-%d %H:%M} UTC."
+
+
+def requeued(result: dict[str, int]) -> Parts:
+    if result["requeued"]:
+        yield f"Reopened {result['requeued']:,}: the next `score`, or `backfill` of their range, decides them again."
+    else:
+        yield "No excluded or quarantined exam matches. Scored exams are never reopened."

@@ -1,0 +1,1 @@
+"""The hourly job and backfills."""

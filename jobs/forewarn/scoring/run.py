@@ -1,0 +1,169 @@
+"""One scoring run: decide the selected exams, score the eligible ones, and account for them all."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from forewarn.clock import Clock
+from forewarn.cohort.counts import count_statuses
+from forewarn.cohort.pipeline import Cohort
+from forewarn.cohort.points import exam_points
+from forewarn.cohort.table import bad_exam_rows
+from forewarn.progress import Progress
+from forewarn.scoring.dispatch import Dispatcher
+from forewarn.scoring.summary import RunSummary
+from forewarn.sources.snapshot import Snapshot, read_snapshot
+from forewarn.sources.studies import image_root
+from forewarn.spark import workspace
+from forewarn.store.ledger import Ledger
+from forewarn.store.statuses import Track, is_status, present, record
+from forewarn.store.tables import IMAGE_OUTPUTS, RUNS, SCORES, STATUSES
+from forewarn_models.bundle import Bundle, open_bundle
+from forewarn_schemas.config import Settings
+from forewarn_schemas.errors import ConfigError
+from forewarn_schemas.statuses import Mode, Reason, Status
+
+_PASSING = [reason.value for reason in Reason if reason.may_pass]
+
+
+def _configured_bundle(settings: Settings) -> Bundle:
+    if settings.scoring.model is None:
+        raise ConfigError("No model: pass --model BUNDLE, or set `model` under [scoring] in forewarn.toml.")
+    bundle = open_bundle(settings.scoring.model)
+    for name, unit in bundle.manifest.units.items():
+        if name not in settings.dictionary or settings.dictionary[name].unit != unit:
+            raise ConfigError(
+                f"The model was trained on {name} in {unit or 'yes or no'}: define [variables.{name}] so."
+            )
+    return bundle
+
+
+class Run:
+    """Tables are written in the order image outputs, scores, statuses, so a crash leaves work that the next run ends."""
+
+    def __init__(self, settings: Settings, mode: Mode, hour: datetime, clock: Clock, progress: Progress) -> None:
+        self._settings, self._hour, self._clock, self._progress = settings, hour, clock, progress
+        self._bundle = _configured_bundle(settings)
+        self._id = uuid.uuid4().hex
+        self._changes: Counter[str] = Counter()
+        self.ledger = Ledger(settings.store.path)
+        self.track = Track(self._bundle.version, mode)
+        self.statuses = present(self.ledger.scan(STATUSES).filter(self.track.rows)).collect()
+
+    def execute(self, select: Callable[[pl.DataFrame], pl.DataFrame], *, reconcile: bool = False) -> RunSummary:
+        """`select` picks among the source's exams that this track has not settled."""
+        manifest = self._bundle.manifest
+        population = self._settings.population_for(manifest.recipe.population)
+        settled = self.statuses.filter(~is_status(Status.WAITING)).select("exam_id")
+        unlisted = self._scores_without_status()
+        done = pl.concat([settled, unlisted.select("exam_id")])
+        snapshot = read_snapshot(
+            self._settings, self._hour, lambda exams: select(exams.join(done, on="exam_id", how="anti"))
+        )
+        root = image_root(self._settings)
+
+        bundle = self.ledger.keep(self._bundle)
+        self._record(unlisted)
+        self._record(bad_exam_rows(snapshot))
+        self._record(self._gone(snapshot, population.wait_hours))
+        if len(snapshot.selected):
+            with workspace(self._settings.spark, snapshot.rows) as space:
+                self._progress("Applying the cohort rules", 0, 1)
+                cohort = Cohort(space, snapshot, self._settings, population)
+                decided = cohort.evaluate(exam_points(snapshot.selected), manifest.recipe.windows)
+                self._record(decided.filter(~is_status(Status.ELIGIBLE)))
+                self._progress("Applying the cohort rules", 1, 1)
+                images = snapshot.selected.select("images", point_id="exam_id")
+                eligible = (
+                    decided.filter(is_status(Status.ELIGIBLE)).join(images, on="point_id").sort("as_of", "point_id")
+                )
+                done_count = 0
+                for chunk in eligible.iter_slices(self._settings.scoring.commit_every):
+                    self._progress("Scoring", done_count, len(eligible))
+                    results = Dispatcher(space, self.ledger, bundle, root).score(chunk)
+                    self._commit(chunk.join(results, on="point_id"), snapshot)
+                    done_count += len(chunk)
+                    self._progress("Scoring", done_count, len(eligible))
+        return self._finish(snapshot, reconcile)
+
+    def _scores_without_status(self) -> pl.DataFrame:
+        listed = self.statuses.lazy().filter(is_status(Status.SCORED))
+        scores = self.ledger.scan(SCORES).filter(self.track.rows).join(listed, on="exam_id", how="anti")
+        columns = ("point_id", "exam_id", "patient_id", "stay_id", "occurred_at", "as_of")
+        return scores.select(*columns, status=pl.lit(Status.SCORED.value)).collect()
+
+    def _gone(self, snapshot: Snapshot, wait_hours: int) -> pl.DataFrame:
+        """Waiting exams that the source no longer lists would otherwise wait for ever."""
+        overdue = is_status(Status.WAITING) & (pl.col("hour") + timedelta(hours=wait_hours) < self._hour)
+        gone = self.statuses.filter(overdue, ~pl.col("exam_id").is_in(snapshot.exam_ids.implode()))
+        return gone.with_columns(
+            point_id="exam_id",
+            occurred_at="acquired_at",
+            status=pl.lit(Status.QUARANTINED.value),
+            reason=pl.lit(Reason.GONE_FROM_SOURCE.value),
+        )
+
+    def _commit(self, results: pl.DataFrame, snapshot: Snapshot) -> None:
+        refusal = pl.col("refusal")
+        self.ledger.insert(IMAGE_OUTPUTS, results["new_images"].explode().drop_nulls().struct.unnest())
+        scored = results.filter(refusal.is_null())
+        used = list(self._bundle.manifest.features)
+        scores = scored.with_columns(
+            **self.track.columns,
+            exam_id="point_id",
+            features=pl.col("features").map.entries().list.filter(pl.element().struct["key"].is_in(used)),
+            scored_at=self._clock(),
+            stale_feeds=snapshot.feeds.stale(scored["as_of"]),
+            approximate=snapshot.approximate and self.track.mode is Mode.BACKFILL,
+            notice=pl.lit(self._bundle.manifest.notice, pl.String),
+            run_id=pl.lit(self._id),
+        )
+        self.ledger.insert(SCORES, scores)
+
+        expires = pl.col("as_of") + timedelta(hours=self._settings.scoring.retry_hours)
+        retried = refusal.is_in(_PASSING) & (expires > self._hour)
+        status = (
+            pl.when(refusal.is_null())
+            .then(pl.lit(Status.SCORED.value))
+            .when(retried)
+            .then(pl.lit(Status.WAITING.value))
+            .otherwise(pl.lit(Status.QUARANTINED.value))
+        )
+        self._record(
+            results.with_columns(status=status, reason=refusal, as_of=pl.when(retried).then(None).otherwise("as_of"))
+        )
+
+    def _record(self, points: pl.DataFrame) -> None:
+        rows = points.with_columns(exam_id="point_id", acquired_at="occurred_at")
+        wanted = ("exam_id", "status", "reason", "patient_id", "stay_id", "acquired_at", "as_of")
+        proposed = rows.match_to_schema(
+            {name: STATUSES.schema[name] for name in wanted}, missing_columns="insert", extra_columns="ignore"
+        )
+        self._changes.update(
+            count_statuses(record(self.ledger, self.track, proposed, self._hour, self._id, self._clock()))
+        )
+
+    def _finish(self, snapshot: Snapshot, reconciled: bool) -> RunSummary:
+        waiting = present(self.ledger.scan(STATUSES).filter(self.track.rows)).filter(is_status(Status.WAITING))
+        summary = RunSummary(
+            run_id=self._id,
+            mode=self.track.mode,
+            model_version=self.track.model_version,
+            notice=self._bundle.manifest.notice,
+            hour=self._hour,
+            reconciled=reconciled,
+            considered=len(snapshot.selected) + len(snapshot.bad_exams),
+            changes=dict(sorted(self._changes.items())),
+            waiting=waiting.select(pl.len()).collect().item(),
+            set_aside=snapshot.set_aside,
+            unmapped_observations=snapshot.unmapped_observations,
+            stale_feeds=snapshot.feeds.stale_at(self._hour) if self.track.mode is Mode.LIVE else [],
+            approximate=snapshot.approximate and self.track.mode is Mode.BACKFILL,
+        )
+        row = summary.model_dump(include={"run_id", "model_version", "hour", "reconciled"})
+        row |= {"mode": summary.mode.value, "finished_at": self._clock(), "summary": summary.model_dump_json()}
+        self.ledger.insert(RUNS, pl.DataFrame([row]))
+        return summary

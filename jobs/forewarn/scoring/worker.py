@@ -1,0 +1,110 @@
+"""What runs on a Spark executor: fetch, decode, preprocess and score."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark import Broadcast
+
+from forewarn.sources.studies import read_study
+from forewarn_models.bundle import open_bundle
+from forewarn_models.ensemble import Ensemble, ImageOutputs, feature_matrix, graph_hashes, nothing_measured
+from forewarn_models.golden import check_golden
+from forewarn_models.radiograph import preprocess
+from forewarn_schemas.statuses import Reason
+
+_VECTOR = pa.list_(pa.float32())
+_IMAGE = pa.struct({"checksum": pa.string(), "graph_hash": pa.string(), "outputs": _VECTOR, "pooled": _VECTOR})
+RESULT = pa.schema(
+    {
+        "point_id": pa.string(),
+        "refusal": pa.string(),
+        "outputs": pa.map_(pa.string(), pa.float64()),
+        "clinical_imputed": pa.bool_(),
+        "image_checksums": pa.list_(pa.string()),
+        "skipped_images": pa.list_(pa.string()),
+        "new_images": pa.list_(_IMAGE),
+    }
+)
+
+
+@dataclass(frozen=True)
+class StoredOutputs:
+    """One graph's outputs from the ledger, sorted by checksum."""
+
+    checksums: NDArray[np.bytes_]
+    outputs: NDArray[np.float32]
+
+    def get(self, checksum: str) -> NDArray[np.float32] | None:
+        key = checksum.encode()
+        index = int(np.searchsorted(self.checksums, key))
+        return self.outputs[index] if index < len(self.checksums) and self.checksums[index] == key else None
+
+
+@lru_cache(maxsize=2)
+def _load(path: Path, threads: int) -> tuple[Ensemble, dict[str, str]]:
+    """Once per worker process, which Spark reuses from task to task."""
+    cv2.setNumThreads(threads)
+    bundle = open_bundle(path)
+    ensemble = Ensemble(bundle.path, bundle.manifest, threads)
+    check_golden(bundle.path, ensemble)
+    return ensemble, graph_hashes(bundle)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    bundle: Path
+    root: Path
+    threads: int
+    stored: "Broadcast[dict[str, StoredOutputs]]"  # by graph hash
+
+    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        _load(self.bundle, self.threads)  # a fault here is the deployment's, and stops the run
+        computed: dict[tuple[str, str], NDArray[np.float32]] = {}
+        for batch in batches:
+            results = []
+            for point in batch.to_pylist():
+                try:
+                    result = self._score(point, computed)
+                except Exception as error:  # One bad exam never fails a run. The message could name the patient.
+                    print(f"An exam could not be scored: {type(error).__name__}", file=sys.stderr)
+                    result = {"refusal": Reason.SCORING_FAILED.value}
+                results.append({"point_id": point["point_id"], **result})
+            yield pa.RecordBatch.from_pylist(results, schema=RESULT)
+
+    def _score(self, point: dict[str, Any], computed: dict[tuple[str, str], NDArray[np.float32]]) -> dict[str, Any]:
+        ensemble, hashes = _load(self.bundle, self.threads)
+        new_images = []
+
+        def outputs_of(checksum: str, content: bytes) -> ImageOutputs:
+            found, tensor = {}, None
+            for network, graph in hashes.items():
+                outputs = computed.get((checksum, graph), self.stored.value[graph].get(checksum))
+                if outputs is None:
+                    tensor = preprocess(content, ensemble.manifest.recipe.preprocessing) if tensor is None else tensor
+                    reading = ensemble.read(tensor, network)
+                    outputs = computed[checksum, graph] = reading.outputs
+                    new_images.append(
+                        {"checksum": checksum, "graph_hash": graph, "outputs": outputs, "pooled": reading.pooled}
+                    )
+                found[network] = outputs
+            return found
+
+        study = read_study(self.root, point["images"], outputs_of)
+        if study.reason:
+            return {"refusal": study.reason.value, "new_images": new_images}
+        features, names = dict(point["features"]), ensemble.manifest.features
+        return {
+            "outputs": ensemble.score(list(study.usable.values()), features),
+            "clinical_imputed": bool(nothing_measured(feature_matrix([features], names), names)[0]),
+            "image_checksums": list(study.usable),
+            "skipped_images": [reason.value for reason in study.skipped],
+            "new_images": new_images,
+        }

@@ -1,0 +1,106 @@
+"""Append-only Delta tables, written exactly once without locks."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import unquote
+
+import polars as pl
+from deltalake import CommitProperties, DeltaTable, write_deltalake
+from deltalake.exceptions import CommitFailedError
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random_exponential
+
+from forewarn.store.tables import LEDGER, LedgerTable
+from forewarn_models.bundle import Bundle, Manifest, open_bundle, read_manifest
+from forewarn_schemas.errors import ConfigError
+
+FORMAT = 1
+_MARKER = "store.json"
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        if self.exists and (found := json.loads((self._tables / _MARKER).read_bytes())["format"]) > FORMAT:
+            raise ConfigError(f"The store {path} has format {found}; upgrade Forewarn to open it.")
+
+    @property
+    def _tables(self) -> Path:
+        return self.path / "ledger"
+
+    @property
+    def exists(self) -> bool:
+        return (self._tables / _MARKER).is_file()
+
+    def _create(self) -> None:
+        """All tables appear at once, in a folder that only its owner and group can enter."""
+        if self.exists:
+            return
+        self.path.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.path, prefix=".") as scratch:
+            draft = Path(scratch, "ledger")
+            draft.mkdir(mode=0o770)
+            for table in LEDGER.values():
+                schema = pl.DataFrame(schema=table.schema).to_arrow()
+                write_deltalake(draft / table.name, schema, configuration={"delta.appendOnly": "true"})
+            (draft / _MARKER).write_text(json.dumps({"format": FORMAT}))
+            try:
+                draft.rename(self._tables)
+            except OSError:
+                if not self.exists:  # otherwise another run got there first
+                    raise
+
+    def scan(self, table: LedgerTable) -> pl.LazyFrame:
+        if not self.exists:
+            return pl.LazyFrame(schema=table.schema)
+        return _scan(DeltaTable(self._tables / table.name), table)
+
+    @retry(
+        retry=retry_if_exception_type(CommitFailedError),
+        wait=wait_random_exponential(0.02, max=2),
+        stop=stop_after_delay(300),
+        reraise=True,
+    )
+    def append(self, table: LedgerTable, new_rows: Callable[[pl.LazyFrame], pl.DataFrame]) -> pl.DataFrame:
+        """Append what `new_rows` makes of the stored rows, and return it.
+
+        The commit succeeds only as the very next version of the table that was read. If another writer took that
+        version, everything is worked out again from theirs.
+        """
+        self._create()
+        delta = DeltaTable(self._tables / table.name)
+        rows = new_rows(_scan(delta, table))
+        if len(rows):
+            content = rows.select(pl.col(name).cast(dtype) for name, dtype in table.schema.items()).to_arrow()
+            write_deltalake(delta, content, mode="append", commit_properties=CommitProperties(max_commit_retries=0))
+        return rows
+
+    def insert(self, table: LedgerTable, rows: pl.DataFrame) -> pl.DataFrame:
+        """Append the rows whose key is not stored yet, and return them."""
+        if rows.is_empty():
+            return rows
+        distinct = rows.unique(table.key, keep="first", maintain_order=True).lazy()
+        return self.append(
+            table, lambda stored: distinct.join(stored.select(table.key), on=table.key, how="anti").collect()
+        )
+
+    def keep(self, bundle: Bundle) -> Bundle:
+        """The store's own copy of `bundle`, so that every score's model stays at hand."""
+        target = self.path / "models" / bundle.version
+        if not target.exists():
+            try:
+                return bundle.copy_to(target)
+            except OSError:
+                if not target.exists():
+                    raise
+        return open_bundle(target)
+
+    def manifest(self, version: str) -> Manifest:
+        return read_manifest(self.path / "models" / version)
+
+
+def _scan(delta: DeltaTable, table: LedgerTable) -> pl.LazyFrame:
+    # The folder can also hold files of commits that never happened, so only the log's list is read.
+    files = [unquote(uri) for uri in delta.file_uris()]
+    return pl.scan_parquet(files, glob=False, hive_partitioning=False) if files else pl.LazyFrame(schema=table.schema)

@@ -1,0 +1,89 @@
+"""The ledger's tables."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from forewarn.sources.times import UTC_TIME
+
+TEXT = pl.String()
+NUMBERS = pl.Map(pl.String, pl.Float64)
+
+
+@dataclass(frozen=True)
+class LedgerTable:
+    name: str
+    schema: dict[str, pl.DataType]
+    key: tuple[str, ...]
+
+
+# `sequence` counts an exam's changes; the highest is its present status. `hour` is the time that the run decided for.
+STATUSES = LedgerTable(
+    "statuses",
+    {
+        "exam_id": TEXT,
+        "model_version": TEXT,
+        "mode": TEXT,
+        "sequence": pl.Int32(),
+        "status": TEXT,
+        "reason": TEXT,
+        "patient_id": TEXT,
+        "stay_id": TEXT,
+        "acquired_at": UTC_TIME,
+        "as_of": UTC_TIME,
+        "hour": UTC_TIME,
+        "recorded_at": UTC_TIME,
+        "run_id": TEXT,
+    },
+    ("exam_id", "model_version", "mode", "sequence"),
+)
+# A point is not always an exam, an exam may have many points, and outputs are named, so any recipe fits.
+SCORES = LedgerTable(
+    "scores",
+    {
+        "point_id": TEXT,
+        "model_version": TEXT,
+        "mode": TEXT,
+        "exam_id": TEXT,
+        "patient_id": TEXT,
+        "stay_id": TEXT,
+        "stay_started_at": UTC_TIME,
+        "encounter_id": TEXT,
+        "setting": TEXT,
+        "occurred_at": UTC_TIME,
+        "as_of": UTC_TIME,
+        "scored_at": UTC_TIME,
+        "outputs": NUMBERS,
+        "features": NUMBERS,
+        "clinical_imputed": pl.Boolean(),
+        "image_checksums": pl.List(TEXT),
+        "skipped_images": pl.List(TEXT),
+        "stale_feeds": pl.List(TEXT),
+        "approximate": pl.Boolean(),
+        "notice": TEXT,
+        "run_id": TEXT,
+    },
+    ("point_id", "model_version", "mode"),
+)
+IMAGE_OUTPUTS = LedgerTable(
+    "image_outputs",
+    {"checksum": TEXT, "graph_hash": TEXT, "outputs": pl.List(pl.Float32), "pooled": pl.List(pl.Float32)},
+    ("checksum", "graph_hash"),
+)
+SPLITS = LedgerTable(
+    "splits", {"model_version": TEXT, "patient_id": TEXT, "part": TEXT}, ("model_version", "patient_id")
+)
+RUNS = LedgerTable(
+    "runs",
+    {
+        "run_id": TEXT,
+        "model_version": TEXT,
+        "mode": TEXT,
+        "hour": UTC_TIME,
+        "finished_at": UTC_TIME,
+        "reconciled": pl.Boolean(),
+        "summary": TEXT,
+    },
+    ("run_id",),
+)
+LEDGER = {table.name: table for table in (STATUSES, SCORES, IMAGE_OUTPUTS, SPLITS, RUNS)}

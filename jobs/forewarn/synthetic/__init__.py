@@ -1,0 +1,1 @@
+"""A synthetic hospital, and the demo that runs on it."""

@@ -1,0 +1,69 @@
+"""`forewarn demo`: simulate a hospital, train on its past, backfill, and score its last hours live."""
+
+import shutil
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from forewarn.clock import floor_hour
+from forewarn.progress import Progress, silent
+from forewarn.scoring.jobs import backfill, score
+from forewarn.scoring.summary import RunSummary
+from forewarn.store.operations import worklist
+from forewarn.synthetic.hospital import check_empty, simulate
+from forewarn.training import TrainSummary, train
+from forewarn_schemas.config import DEFAULT_FILE, load_settings
+
+_MARKER = ".forewarn-demo"
+_OWN = {_MARKER, DEFAULT_FILE.name, "warehouse", "store", "model"}
+_CONFIG = """timezone = "UTC"
+
+[source]
+path = "warehouse"
+
+[store]
+path = "store"
+
+[scoring]
+model = "model"
+live_from = {live_from:%Y-%m-%dT%H:%M:%SZ}
+"""
+
+
+@dataclass(frozen=True)
+class Demo:
+    config: Path
+    training: TrainSummary
+    runs: list[RunSummary]
+    worklist: pl.DataFrame
+
+
+def _just_after(hour: datetime) -> datetime:
+    return hour + timedelta(minutes=1)
+
+
+def run_demo(folder: Path | str = "forewarn-demo", seed: int = 0, progress: Progress = silent) -> Demo:
+    """Everything goes into `folder`, which must be new, empty, or hold only an earlier demo, which is replaced."""
+    home = Path(folder).absolute()
+    if (home / _MARKER).exists() and {path.name for path in home.iterdir()} <= _OWN:
+        shutil.rmtree(home)
+    check_empty(home)
+    home.mkdir(parents=True, exist_ok=True)
+    (home / _MARKER).touch()
+    hospital = simulate(home / "warehouse", seed=seed, progress=progress)
+    today = floor_hour(hospital.end)
+    live_from, trained_at = today - timedelta(hours=24), today - timedelta(days=21)
+    config = home / DEFAULT_FILE
+    config.write_text(_CONFIG.format(live_from=live_from))
+    settings = load_settings(config)
+
+    training = train(settings, home / "model", "demo", as_of=trained_at, progress=progress)
+    before_live = live_from - timedelta(seconds=1)
+    runs = [backfill(settings, trained_at, before_live, clock=partial(_just_after, today), progress=progress)]
+    for hours_ago in (2, 1, 0):
+        runs.append(score(settings, clock=partial(_just_after, today - timedelta(hours=hours_ago))))
+        progress("Scoring hour by hour", 3 - hours_ago, 3)
+    return Demo(config, training, runs, worklist(settings))
