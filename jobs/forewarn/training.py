@@ -128,7 +128,7 @@ def train(
         decided = look_ahead(decided, snapshot, population)
         progress("Applying the cohort rules", 1, 1)
         eligible = decided.filter(is_status(Status.ELIGIBLE))
-        is_mature = pl.Series(~np.isnan(_labels(eligible, plan.targets)).all(axis=1))
+        is_mature = pl.Series(np.asarray(~np.isnan(_labels(eligible, plan.targets)).all(axis=1)))
         images = snapshot.selected.select("images", point_id="exam_id")
         mature = eligible.filter(is_mature).join(images, on="point_id", maintain_order="left")
         _with_parts(mature, plan)  # refuses too few events before any image is opened

@@ -68,7 +68,7 @@ class Ensemble:
     def score(self, images: Sequence[ImageOutputs], features: Features) -> dict[str, float]:
         """One prediction point: `risk_*` and its parts `gmic_*` and `gbm_*` per target, and `curve_*` per hour."""
         recipe = self.manifest.recipe
-        image = np.mean([outputs["gmic"] for outputs in images], axis=0, dtype=np.float64)
+        image = np.array([outputs["gmic"] for outputs in images], dtype=np.float64).mean(axis=0)
         curve = risk_curve(np.array([outputs["drc"] for outputs in images], dtype=np.float64)).mean(axis=0)
         matrix = feature_matrix([features], self.manifest.features)
         imputed = nothing_measured(matrix, self.manifest.features)

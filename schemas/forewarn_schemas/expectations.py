@@ -1,16 +1,12 @@
 """Great Expectations checks of a batch, generated from the table schemas."""
 
-import logging
 import math
 from functools import cache
 from typing import Any
 
-import great_expectations as gx
-import great_expectations.expectations as gxe
 import pandas as pd
-from great_expectations.data_context.types.base import ProgressBarsConfig
-from great_expectations.expectations.expectation import Expectation
 
+from forewarn_schemas import gx
 from forewarn_schemas.tables import Table
 
 FEW_ROWS = 4  # so many bad rows never break a table, unless they are all that it has
@@ -18,14 +14,13 @@ FEW_ROWS = 4  # so many bad rows never break a table, unless they are all that i
 
 @cache
 def _batches() -> Any:
-    logging.getLogger("great_expectations").setLevel(logging.ERROR)
     context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    context.variables.progress_bars = gx.ProgressBarsConfig(globally=False)
     asset = context.data_sources.add_pandas("source").add_dataframe_asset("batch")
     return asset.add_batch_definition_whole_dataframe("whole")
 
 
-def _failures(frame: pd.DataFrame, expectations: list[Expectation]) -> list[str]:
+def _failures(frame: pd.DataFrame, expectations: list[gx.Expectation]) -> list[str]:
     """The columns that fail. Results stay in here, because GX's fuller formats hold raw values."""
     batch = _batches().get_batch({"dataframe": frame})
     outcome = batch.validate(gx.ExpectationSuite("batch", expectations), result_format="BOOLEAN_ONLY")
@@ -34,7 +29,7 @@ def _failures(frame: pd.DataFrame, expectations: list[Expectation]) -> list[str]
 
 def missing_columns(table: Table, present: list[str]) -> list[str]:
     required = [column.name for column in table.columns if column.required]
-    return _failures(pd.DataFrame(columns=present), [gxe.ExpectColumnToExist(column=name) for name in required])
+    return _failures(pd.DataFrame(columns=present), [gx.ExpectColumnToExist(column=name) for name in required])
 
 
 def broken_columns(readable: pd.DataFrame, max_bad_share: float) -> list[str]:
@@ -45,5 +40,5 @@ def broken_columns(readable: pd.DataFrame, max_bad_share: float) -> list[str]:
     allowed = min(max(FEW_ROWS, math.floor(max_bad_share * rows)), rows - 1)
     mostly = (rows - allowed - 0.5) / rows
     return _failures(
-        readable, [gxe.ExpectColumnValuesToBeInSet(column=name, value_set=[True], mostly=mostly) for name in readable]
+        readable, [gx.ExpectColumnValuesToBeInSet(column=name, value_set=[True], mostly=mostly) for name in readable]
     )

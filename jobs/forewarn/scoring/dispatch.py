@@ -32,7 +32,7 @@ class Dispatcher:
         return collect(work.mapInArrow(self._scorer, from_arrow_schema(RESULT)))
 
     def score(self, points: pl.DataFrame) -> pl.DataFrame:
-        """A row of `worker.RESULT` per point. If an exam kills its worker, the batch is halved until it stands alone."""
+        """A row of `worker.RESULT` per point. A batch that kills a worker is halved until the cause stands alone."""
         try:
             return self._run(points)
         except _TASK_FAILURES:

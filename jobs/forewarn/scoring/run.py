@@ -42,7 +42,7 @@ def _configured_bundle(settings: Settings) -> Bundle:
 
 
 class Run:
-    """Tables are written in the order image outputs, scores, statuses, so a crash leaves work that the next run ends."""
+    """Tables are written in the order image outputs, scores, statuses, so the next run can finish a crashed one."""
 
     def __init__(self, settings: Settings, mode: Mode, hour: datetime, clock: Clock, progress: Progress) -> None:
         self._settings, self._hour, self._clock, self._progress = settings, hour, clock, progress

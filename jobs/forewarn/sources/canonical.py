@@ -73,7 +73,8 @@ class TableReader:
 
     def _advice(self, column: Column) -> str:
         if column.type is Type.WORD and column.closed:
-            return f"map your words onto {', '.join(column.words)} under [source.tables.{self._table.name}.words.{column.name}]"
+            section = f"[source.tables.{self._table.name}.words.{column.name}]"
+            return f"map your words onto {', '.join(column.words)} under {section}"
         if column.type is Type.TIME:
             return "write times like 2020-11-07T14:30:00-05:00"
         return "write dates like 1962-08-13" if column.type is Type.DATE else "check the export and the column mapping"

@@ -12,7 +12,7 @@ from forewarn_schemas.variables import DICTIONARY
 
 Row = dict[str, Any]
 # A variable's value in the well, its change in the sickest, and its scatter.
-_VITALS = {
+_VITALS: dict[str, tuple[float, float, float]] = {
     "heart_rate": (78, 38, 11),
     "respiratory_rate": (15, 16, 3.5),
     "temperature": (37, 1.6, 0.55),
@@ -21,7 +21,7 @@ _VITALS = {
     "spo2": (98, -11, 2.4),
 }
 # The same for labs, on the log scale after the first.
-_LABS = {
+_LABS: dict[str, tuple[float, float, float]] = {
     "albumin": (4, -0.3, 0.1),
     "alt": (28, 0.5, 0.5),
     "bun": (14, 0.9, 0.4),

@@ -105,4 +105,4 @@ def _look_up(values: Values, item: Dataset, dataset: Dataset) -> Values:
         entries = entries.view("u1")[:count]
     if len(entries) != count:
         raise RefusedImageError(Reason.CONTRADICTORY, f"LUTData has {len(entries)} entries, LUTDescriptor {count}")
-    return entries[np.clip(np.rint(values) - first, 0, count - 1).astype(np.intp)].astype(np.float64)
+    return np.asarray(entries[np.clip(np.rint(values) - first, 0, count - 1).astype(np.intp)], dtype=np.float64)

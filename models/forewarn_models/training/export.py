@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from forewarn_models.radiograph.tensor import network_input
 from forewarn_models.serving import ServedNetwork, graph_files
 from forewarn_models.training.gmic import Gmic, LocalModule
+from forewarn_models.training.winograd import with_winograd
 from forewarn_schemas.errors import TrainingError
 
 TOLERANCE = 1e-4
@@ -39,7 +41,8 @@ def _graph(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) -> 
     model = program.model_proto
     # The exporter's notes hold stack traces, with the training machine's paths.
     graph = model.graph
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer]
+    for part in parts:
         part.ClearField("metadata_props")
     return model
 
@@ -56,7 +59,7 @@ def export_network(model: Gmic, folder: Path, name: str) -> None:
         _graph(_ServedLocal(model.local_module), patches, ["outputs", "attention"]),
     )
     for graph, file in zip(graphs, graph_files(name), strict=True):
-        onnx.save(graph, folder / file)
+        onnx.save(with_winograd(graph), folder / file)
 
 
 def check_export(model: Gmic, served: ServedNetwork, tensors: Iterable[NDArray[np.uint16]]) -> float:

@@ -22,7 +22,7 @@ _NORM_BATCHES = 32
 def augment(image: NDArray[np.float32], spec: Augmentation, rng: np.random.Generator) -> NDArray[np.float32]:
     size = len(image)
     angle = rng.uniform(-spec.rotation_degrees, spec.rotation_degrees)
-    transform = cv2.getRotationMatrix2D(((size - 1) / 2, (size - 1) / 2), angle, 1)
+    transform = np.asarray(cv2.getRotationMatrix2D(((size - 1) / 2, (size - 1) / 2), angle, 1), dtype=np.float64)
     transform[:, 2] += rng.uniform(-spec.translation, spec.translation, 2) * size
     source = cv2.flip(image, 1) if rng.random() < spec.flip else image
     return np.asarray(cv2.warpAffine(source, transform, (size, size)), dtype=np.float32)

@@ -1,0 +1,50 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+import forewarn
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # the workers already fill the cores
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+hypothesis_settings.load_profile("seeded")
+
+TINY_RECIPE = """
+extends = "demo"
+split = { min_events = 2 }
+gmic = { max_steps = 6, batch_size = 4 }
+drc = { max_steps = 6, batch_size = 4 }
+gbm = { trees = 20 }
+"""
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("needs the public data in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A small synthetic hospital, with a barely trained model and the store that holds its split."""
+    home = tmp_path_factory.mktemp("trained")
+    forewarn.simulate(home / "warehouse", patients=150, image_size=96)
+    (home / "tiny.toml").write_text(TINY_RECIPE)
+    settings = forewarn.load_settings(warehouse=home / "warehouse", store=home / "store")
+    forewarn.train(settings, home / "model", home / "tiny.toml")
+    return home
+
+
+@pytest.fixture(scope="session")
+def model(trained):
+    return trained / "model"
+
+
+@pytest.fixture
+def model_copy(model, tmp_path):
+    return shutil.copytree(model, tmp_path / "copy")
