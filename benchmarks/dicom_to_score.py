@@ -13,11 +13,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import pydicom
+from pydicom.pixels.utils import pixel_array
 import torch
 import typer
 from PIL import Image
-from timing import interleaved, machine
 from torch import nn
 
 from forewarn_models.phantom import chest_phantom
@@ -27,9 +26,10 @@ from forewarn_models.serving import ServedNetwork
 from forewarn_models.training.export import export_network
 from forewarn_models.training.gmic import Gmic
 from forewarn_schemas.recipe import DEFAULT_RECIPE, load_recipe
+from timing import interleaved, machine
 
 RECIPE = load_recipe(DEFAULT_RECIPE)
-OUTPUTS = {"gmic": len(RECIPE.targets), "drc": len(RECIPE.drc.hours)}
+OUTPUTS = {"gmic": len(RECIPE.targets), "drc": len(RECIPE.curve_targets)}
 
 
 class ThreeChannelStem(nn.Conv2d):
@@ -53,7 +53,7 @@ class PapersWay:
 
     @torch.inference_mode()
     def __call__(self, content: bytes) -> list[torch.Tensor]:
-        pixels = pydicom.pixels.pixel_array(BytesIO(content), decoding_plugin="gdcm").astype(np.float32)
+        pixels = pixel_array(BytesIO(content), decoding_plugin="gdcm").astype(np.float32)
         pixels = (pixels - pixels.min()) / np.ptp(pixels)
         rows, columns = (np.flatnonzero(pixels.any(axis=axis)) for axis in (1, 0))
         pixels = pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
@@ -90,7 +90,7 @@ def main(images: int = 8) -> None:
     with tempfile.TemporaryDirectory() as folder:
         times = interleaved(
             {"The paper's way": PapersWay(), "Forewarn": ForewarnsWay(Path(folder))},
-            [radiograph(rng) for _ in range(images)],
+            [radiograph(rng) for _ in range(images + 1)],
         )
     print(machine())
     for name, taken in times.items():

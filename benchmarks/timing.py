@@ -19,14 +19,14 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def interleaved(ways: Mapping[str, Callable[[Input], object]], inputs: Sequence[Input]) -> dict[str, float]:
-    """Each way's median seconds per input. They take turns, so that a busy moment slows all alike."""
+    """Each way's median seconds. The first input warms up, and the ways take turns so that noise slows all alike."""
     times: dict[str, list[float]] = {name: [] for name in ways}
-    for item in (inputs[0], *inputs):
+    for item in inputs:
         for name, way in ways.items():
             start = time.perf_counter()
             way(item)
             times[name].append(time.perf_counter() - start)
-    return {name: median(taken[1:]) for name, taken in times.items()}  # the first turn warms up
+    return {name: median(taken[1:]) for name, taken in times.items()}
 
 
 def machine() -> str:

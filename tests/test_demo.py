@@ -1,4 +1,5 @@
 import pytest
+
 from commands import run, run_json
 
 

@@ -2,7 +2,6 @@ import re
 import tomllib
 
 from commands import ROOT
-
 from forewarn_schemas.config import Settings
 from forewarn_schemas.recipe import load_recipe
 from forewarn_schemas.statuses import Reason

@@ -5,9 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from forewarn.progress import log_progress as log_progress
 from forewarn_schemas.errors import ForewarnError as ForewarnError
+from forewarn_schemas.errors import NothingScoredError as NothingScoredError
 
 if TYPE_CHECKING:
+    from forewarn.audits.job import audit as audit
+    from forewarn.audits.job import reader_cases as reader_cases
+    from forewarn.audits.table import audit_table as audit_table
     from forewarn.cohort.table import build_cohort as build_cohort
+    from forewarn.explanations import explain as explain
     from forewarn.images import predict as predict
     from forewarn.images import preview as preview
     from forewarn.local_airflow import dags_folder as dags_folder
@@ -23,6 +28,9 @@ if TYPE_CHECKING:
     from forewarn_schemas.config import load_settings as load_settings
 
 _HOMES = {
+    "forewarn.audits.job": ("audit", "reader_cases"),
+    "forewarn.audits.table": ("audit_table",),
+    "forewarn.explanations": ("explain",),
     "forewarn.cohort.table": ("build_cohort",),
     "forewarn.images": ("predict", "preview"),
     "forewarn.local_airflow": ("dags_folder",),

@@ -56,6 +56,8 @@ def predict(images: Sequence[Path | str], model: Path | str, progress: Progress 
     """Risks from each image by itself, with the clinical model's output imputed."""
     bundle = open_bundle(model)
     recipe, about = bundle.manifest.recipe, (bundle.version, bundle.manifest.notice)
+    if not recipe.networks:
+        raise ConfigError(f"The model in {model} reads no images: it scores clinical variables only.")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     ensemble = Ensemble(bundle.path, bundle.manifest, cores)
     files, predictions = _files(images), list[Prediction]()
@@ -67,7 +69,7 @@ def predict(images: Sequence[Path | str], model: Path | str, progress: Progress 
         else:
             outputs = ensemble.score([ensemble.outputs(tensor)], {})
             risk = {target.name: outputs[f"risk_{target.name}"] for target in recipe.targets}
-            curve = {str(hours): outputs[f"curve_{hours}"] for hours in recipe.drc.hours}
+            curve = {f"{target.hours:g}": outputs[target.name] for target in recipe.curve_targets}
             predictions.append(Prediction(file, OK, None, None, risk, curve, *about))
         progress("Scoring", len(predictions), len(files))
     return predictions

@@ -23,7 +23,7 @@ _QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 _LOGGING = f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}"
 
 
-def _session(settings: Spark, rows: int) -> SparkSession:
+def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
     small = rows < _SMALL_ROWS
     if (session := SparkSession.getActiveSession()) is None:
         os.environ["JAVA_HOME"] = str(java_home())
@@ -32,7 +32,7 @@ def _session(settings: Spark, rows: int) -> SparkSession:
             "spark.ui.showConsoleProgress": "false",
             "spark.driver.maxResultSize": "0",
             "spark.python.sql.dataFrameDebugging.enabled": "false",
-            "spark.driver.memory": "2g" if small else "4g",
+            "spark.driver.memory": memory or ("2g" if small else "4g"),
             "spark.driver.extraJavaOptions": f"{_LOGGING} {_QUICK_START if small else '-XX:+UseParallelGC'}",
             **{f"spark.executorEnv.{name}": value for name, value in TELEMETRY_OFF.items()},
         }
@@ -68,6 +68,12 @@ class Workspace:
         frame.write_parquet(path, compression="snappy")
         return self.spark.read.schema(from_arrow_schema(frame.head(0).to_arrow().schema)).parquet(str(path))
 
+    def scan(self, frame: DataFrame) -> pl.LazyFrame:
+        """A result that is too large to collect, for as long as the workspace lasts."""
+        folder = self.folder / uuid.uuid4().hex
+        frame.write.parquet(str(folder))
+        return pl.scan_parquet(list(folder.glob("*.parquet")), glob=False, hive_partitioning=False)
+
     def spread(self, frame: pl.DataFrame) -> DataFrame:
         """A small table of costly rows, dealt evenly over the cores."""
         slots = max(1, self.spark.sparkContext.defaultParallelism // self.threads)
@@ -80,10 +86,10 @@ class Workspace:
 
 
 @contextmanager
-def workspace(settings: Spark, rows: int) -> Iterator[Workspace]:
+def workspace(settings: Spark, rows: int, memory: str | None = None) -> Iterator[Workspace]:
     """Tuned for `rows` of input. The session outlives it, so later jobs in this process start at once."""
     with tempfile.TemporaryDirectory(prefix="forewarn-") as folder:
-        yield Workspace(_session(settings, rows), Path(folder))
+        yield Workspace(_session(settings, rows, memory), Path(folder))
 
 
 def collect(frame: DataFrame) -> pl.DataFrame:

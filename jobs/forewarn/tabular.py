@@ -1,12 +1,12 @@
 """Result tables as CSV or Parquet files."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 import polars.selectors as cs
 
+from forewarn.files import replacing
 from forewarn_schemas.errors import ConfigError
 
 
@@ -23,17 +23,12 @@ def check_destination(path: Path) -> None:
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
-    """Write `frame` whole or not at all."""
     check_destination(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        draft = Path(folder, path.name)
+    with replacing(path) as draft:
         if path.suffix.lower() == ".parquet":
             frame.write_parquet(draft)
         else:
-            flat = frame.with_columns(cs.list().list.join(" "))
+            flat = frame.with_columns(cs.list().cast(pl.List(pl.String)).list.join(" "))
             # A spreadsheet runs a cell that starts like a formula.
             inert = flat.with_columns(cs.string().str.replace(r"^([=+\-@\t\r])", "'${1}"))
             inert.write_csv(draft, datetime_format="%Y-%m-%dT%H:%M:%S%.f%:z")
-        draft.chmod(0o640)
-        draft.replace(path)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from forewarn.clock import Moment, instant, now
 from forewarn.cohort.counts import count_statuses
 from forewarn.cohort.pipeline import Cohort
-from forewarn.cohort.points import exam_points, vital_sign_points
+from forewarn.cohort.points import exam_points, is_first_of_stay, vital_sign_points
 from forewarn.cohort.table import bad_exam_rows, look_ahead
 from forewarn.progress import Progress, silent
 from forewarn.sources.folder import SYNTHETIC_MARKER
@@ -27,6 +27,7 @@ from forewarn.tabular import widen
 from forewarn_models.bundle import SYNTHETIC_NOTICE, HeldOut, PartSize, building, open_bundle
 from forewarn_models.fusion import Floats
 from forewarn_models.radiograph import preprocess
+from forewarn_models.training.exams import Exams
 from forewarn_models.training.split import split_patients
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError
@@ -88,7 +89,7 @@ def _labels(rows: pl.DataFrame, targets: Sequence[Target]) -> Floats:
     columns = (
         pl.col(f"label_{t.name}").replace_strict(numbers, default=np.nan, return_dtype=pl.Float64) for t in targets
     )
-    return rows.select(columns).fill_null(np.nan).to_numpy()
+    return rows.select(columns).fill_null(np.nan).to_numpy() if targets else np.empty((len(rows), 0))
 
 
 def _matrix(rows: pl.DataFrame, names: Sequence[str]) -> Floats:
@@ -119,22 +120,27 @@ def train(
     plan = plan.model_copy(update={"population": population})
     variables = plan.used_variables(settings.dictionary)
     names, ledger = all_features(variables), Ledger(settings.store.path)
-    snapshot = read_snapshot(settings, instant(as_of or now(), settings.timezone))
+    snapshot = read_snapshot(
+        settings, instant(as_of or now(), settings.timezone), triggers=plan.triggers(settings.dictionary)
+    )
 
     with workspace(settings.spark, snapshot.rows) as space, building(target) as folder:
         progress("Applying the cohort rules", 0, 1)
         cohort = Cohort(space, snapshot, settings, population)
-        decided = cohort.evaluate(exam_points(snapshot.selected), plan.windows, (*plan.targets, *plan.drc.targets))
+        decided = cohort.evaluate(exam_points(snapshot.selected), plan.windows, (*plan.targets, *plan.curve_targets))
         decided = look_ahead(decided, snapshot, population)
         progress("Applying the cohort rules", 1, 1)
-        eligible = decided.filter(is_status(Status.ELIGIBLE))
+        eligible = decided.filter(is_status(Status.ELIGIBLE)).sort("occurred_at", "point_id")
+        eligible = eligible.with_columns(is_first=is_first_of_stay())
         is_mature = pl.Series(np.asarray(~np.isnan(_labels(eligible, plan.targets)).all(axis=1)))
         images = snapshot.selected.select("images", point_id="exam_id")
         mature = eligible.filter(is_mature).join(images, on="point_id", maintain_order="left")
         _with_parts(mature, plan)  # refuses too few events before any image is opened
-        read = _with_tensors(
-            space, mature, _Preprocessor(image_root(settings), space.folder, plan.preprocessing), progress
-        )
+        if plan.networks:
+            preprocessor = _Preprocessor(image_root(settings), space.folder, plan.preprocessing)
+            read = _with_tensors(space, mature, preprocessor, progress)
+        else:
+            read = mature.with_columns(tensors=pl.lit([], pl.List(pl.String)), refusal=pl.lit(None, pl.String))
         exams = _with_parts(read.filter(pl.col("refusal").is_null()), plan)
 
         development = exams.filter(part=Part.DEVELOPMENT.value)
@@ -144,7 +150,7 @@ def train(
         at_vitals = any_time.evaluate(vital_sign_points(observations), plan.windows, plan.targets)
         clinical = pl.concat([at_vitals.filter(is_status(Status.ELIGIBLE)), development.select(at_vitals.columns)])
 
-        from forewarn_models.training.fit import ClinicalRows, Exams, fit_bundle
+        from forewarn_models.training.fit import ClinicalRows, fit_bundle
 
         fit_bundle(
             folder,
@@ -153,10 +159,12 @@ def train(
             Exams(
                 patients=np.array(exams["patient_id"]),
                 parts=np.array(exams["part"]),
+                times=exams["occurred_at"].to_numpy(),
+                is_first=exams["is_first"].to_numpy(),
                 tensors=[[Path(path) for path in paths] for paths in exams["tensors"]],
                 features=_matrix(exams, names),
                 labels=_labels(exams, plan.targets),
-                curve_labels=_labels(exams, plan.drc.targets),
+                curve_labels=_labels(exams, plan.curve_targets),
             ),
             ClinicalRows(_matrix(clinical, names), _labels(clinical, plan.targets)),
             SYNTHETIC_NOTICE if (settings.warehouse / SYNTHETIC_MARKER).exists() else None,

@@ -7,12 +7,16 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, ValidationError
 
 from forewarn_models.fusion import Fusion
+from forewarn_models.statistics.calibration import CalibrationFigures
+from forewarn_models.statistics.ranking import Ranking
+from forewarn_models.statistics.verdict import Evidence
 from forewarn_schemas.documents import Strict
 from forewarn_schemas.errors import BundleError
 from forewarn_schemas.recipe import Recipe
@@ -34,10 +38,10 @@ class HeldOut(Strict):
 
     exams: int
     events: int
-    auc: dict[str, float]  # of the final risk and of each part
-    pr_auc: dict[str, float]
-    brier: float
-    observed_over_expected: float
+    all_exams: dict[str, Ranking]  # of the final risk and of each part
+    first_exams: dict[str, Ranking]
+    calibration: CalibrationFigures
+    evidence: Evidence | None  # the reference of an audit's verdict
 
 
 class Manifest(Strict):
@@ -47,7 +51,10 @@ class Manifest(Strict):
     units: dict[str, str]
     fusion: dict[str, Fusion]
     parts: dict[Part, PartSize]
+    fitted_period: tuple[date, date]  # whole months around the exams that any part was fitted on
+    thresholds: dict[str, dict[str, float]] = {}  # by target and then by aim
     held_out: dict[str, HeldOut] = {}
+    mean_curves: dict[str, list[float]] = {}  # of test patients: "all", "with_event" and "without_event"
     onnx_difference: float  # the greatest gap to PyTorch that the export check found
 
 

@@ -12,6 +12,8 @@ from forewarn_models.bundle import Bundle, Manifest, digest
 from forewarn_models.fusion import Floats, never_falling, risk_curve
 from forewarn_models.radiograph import READER_VERSION
 from forewarn_models.serving import Reading, ServedNetwork, graph_files
+from forewarn_schemas.population import Target
+from forewarn_schemas.recipe import Recipe
 
 if TYPE_CHECKING:
     from lightgbm import Booster
@@ -68,8 +70,8 @@ class Ensemble:
     def score(self, images: Sequence[ImageOutputs], features: Features) -> dict[str, float]:
         """One prediction point: `risk_*` and its parts `gmic_*` and `gbm_*` per target, and `curve_*` per hour."""
         recipe = self.manifest.recipe
-        image = np.array([outputs["gmic"] for outputs in images], dtype=np.float64).mean(axis=0)
-        curve = risk_curve(np.array([outputs["drc"] for outputs in images], dtype=np.float64)).mean(axis=0)
+        outputs = {name: np.array([image[name] for image in images], dtype=np.float64) for name in recipe.networks}
+        image = outputs["gmic"].mean(axis=0) if recipe.gmic else np.zeros(len(recipe.targets))
         matrix = feature_matrix([features], self.manifest.features)
         imputed = nothing_measured(matrix, self.manifest.features)
         fusions = [self.manifest.fusion[target.name] for target in recipe.targets]
@@ -80,11 +82,26 @@ class Ensemble:
         risks = [fusion.risk(image[[i]], clinical[[i]], imputed) for i, fusion in enumerate(fusions)]
         risk = never_falling(np.stack(risks, axis=1), recipe.targets)[0]
 
-        named = {
-            f"{part}_{target.name}": float(value)
-            for part, values in (("risk", risk), ("gmic", image), ("gbm", clinical))
-            for target, value in zip(recipe.targets, values, strict=True)
-        } | {target.name: float(value) for target, value in zip(recipe.drc.targets, curve, strict=True)}
+        parts = {"risk": risk, "gmic": image, "gbm": clinical} if recipe.gmic else {"risk": risk, "gbm": clinical}
+        named = {f"{part}_{t.name}": float(parts[part][i]) for part in parts for i, t in enumerate(recipe.targets)}
+        if recipe.drc:
+            curve = risk_curve(outputs["drc"]).mean(axis=0)
+            named |= {target.name: float(value) for target, value in zip(recipe.curve_targets, curve, strict=True)}
         if not all(0 <= value <= 1 for value in named.values()):
             raise FloatingPointError("an output is not a probability")
         return named
+
+    def contributions(self, features: Features) -> dict[str, Floats]:
+        """Per target, each feature's SHAP value in the clinical model's log-odds, followed by the base value."""
+        matrix = feature_matrix([features], self.manifest.features)
+        return {
+            target.name: np.asarray(booster.predict(matrix, pred_contrib=True))[0]
+            for target, booster in zip(self.manifest.recipe.targets, self._boosters, strict=True)
+        }
+
+
+def output_names(recipe: Recipe, target: Target) -> dict[str, str]:
+    """The final risk and each part that predicts `target`, with its name among a score's outputs."""
+    names = {part: f"{part}_{target.name}" for part in (("risk", "gmic", "gbm") if recipe.gmic else ("risk",))}
+    same = [curve for curve in recipe.curve_targets if (curve.hours, curve.events) == (target.hours, target.events)]
+    return names | ({"drc": same[0].name} if same else {})

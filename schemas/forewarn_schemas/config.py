@@ -72,6 +72,13 @@ class Scoring(Strict):
     commit_every: PositiveInt = 256  # exams; the most that an interruption can cost
 
 
+class Audit(Strict):
+    subgroups: tuple[str, ...] = ()  # columns of the source, beside sex, age band, site, device and setting
+    age_bands: tuple[PositiveInt, ...] = (50, 65, 80)  # where each band after the first starts
+    min_cell: int = Field(11, ge=2)  # patients
+    trained_elsewhere: bool = False  # for a model whose split is not in the store
+
+
 class Spark(Strict):
     master: str = "local[*]"
     conf: dict[str, str | int | bool] = {}
@@ -84,6 +91,7 @@ class Settings(Strict):
     population: Population | None = None  # replaces the recipe's
     store: Store = Store()
     scoring: Scoring = Scoring()
+    audit: Audit = Audit()
     spark: Spark = Spark()
 
     @property

@@ -9,6 +9,10 @@ class ConfigError(ForewarnError):
     """The configuration, a recipe or an argument is wrong."""
 
 
+class NothingScoredError(ConfigError):
+    """The store has nothing yet to report on."""
+
+
 class BrokenTableError(ForewarnError):
     """A source table cannot be trusted as a whole."""
 

@@ -58,6 +58,7 @@ class Population(Strict):
 class FeatureWindows(Strict):
     vitals_hours: PositiveFloat = 24
     labs_hours: PositiveFloat = 12
+    labs_end: Literal["vitals", "point"] = "vitals"  # the newest vital sign, or the prediction point itself
     body_days: PositiveFloat = 365
 
 

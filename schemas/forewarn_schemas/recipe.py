@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from forewarn_schemas.documents import Strict, merged, read_toml, validated
 from forewarn_schemas.errors import ConfigError
 from forewarn_schemas.population import DEFAULT_TARGETS, FeatureWindows, Population, Target
-from forewarn_schemas.variables import DICTIONARY, Kind, Variable
+from forewarn_schemas.variables import DICTIONARY, Kind, Variable, names_of
 
 BUILT_IN = Path(__file__).with_name("recipes")
 DEFAULT_RECIPE = "gmic-ensemble"
@@ -59,10 +59,6 @@ class CurveNetwork(Network):
             raise ValueError("`hours` must rise")
         return self
 
-    @property
-    def targets(self) -> tuple[Target, ...]:
-        return tuple(Target(name=f"curve_{hours}", hours=hours) for hours in self.hours)
-
 
 class Boosting(Strict):
     learning_rate: PositiveFloat
@@ -77,9 +73,23 @@ class Split(Strict):
     min_events: int = Field(10, ge=2)
 
 
+class ThresholdAims(Strict):
+    sensitivity: float = Field(0.95, gt=0, le=1)
+    npv: float = Field(0.95, gt=0, le=1)
+
+
+class Margins(Strict):
+    """What an audit's verdict tolerates. They are sealed in the bundle, so no result can shape them."""
+
+    target: str | None = None  # by default "96" if there is one, or else the longest
+    auc: float = Field(0.05, gt=0, lt=0.5)
+    observed_over_expected: float = Field(1.33, gt=1)  # a factor, either way
+
+
 class Recipe(Strict):
     name: str
     seed: int = Field(0, ge=0)
+    points: Literal["exams", "labs"] = "exams"
     population: Population = Population()
     windows: FeatureWindows = FeatureWindows()
     variables: tuple[str, ...] = Field(tuple(n for n, v in DICTIONARY.items() if v.kind is not Kind.TEST), min_length=1)
@@ -87,21 +97,45 @@ class Recipe(Strict):
     split: Split = Split()
     preprocessing: Preprocessing = Preprocessing()
     augmentation: Augmentation = Augmentation()
-    gmic: Network
-    drc: CurveNetwork
+    gmic: Network | None = None
+    drc: CurveNetwork | None = None
     gbm: Boosting
+    thresholds: ThresholdAims = ThresholdAims()
+    margins: Margins = Margins()
 
     @property
     def networks(self) -> dict[str, Network]:
-        return {"gmic": self.gmic, "drc": self.drc}
+        return {name: network for name, network in (("gmic", self.gmic), ("drc", self.drc)) if network}
+
+    @property
+    def curve_targets(self) -> tuple[Target, ...]:
+        return tuple(Target(name=f"curve_{hours}", hours=hours) for hours in self.drc.hours) if self.drc else ()
+
+    @property
+    def main_target(self) -> Target:
+        """The one that an audit's verdict rests on."""
+        return max(self.targets, key=lambda target: (target.name == (self.margins.target or "96"), target.hours))
+
+    def triggers(self, dictionary: Mapping[str, Variable]) -> list[str]:
+        """The variables whose new results make a prediction point. With none, the points are the exams."""
+        labs = names_of(self.used_variables(dictionary), [Kind.LAB])
+        if self.points == "labs" and not labs:
+            raise ConfigError(f"Recipe {self.name} scores at lab times, so its `variables` must hold a lab.")
+        return labs if self.points == "labs" else []
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         if any(network.size > self.preprocessing.size for network in self.networks.values()):
             raise ValueError("a network's `size` cannot exceed `preprocessing.size`")
-        names = [target.name for target in (*self.targets, *self.drc.targets)]
+        names = [target.name for target in (*self.targets, *self.curve_targets)]
         if len(set(names)) < len(names):
             raise ValueError("target names must differ")
+        if self.margins.target not in (None, *(target.name for target in self.targets)):
+            raise ValueError("`margins.target` must name one of the targets")
+        if self.drc and not self.gmic:
+            raise ValueError("[drc] needs [gmic] beside it")
+        if self.gmic and self.points == "labs":
+            raise ValueError('`points = "labs"` has no images: extend "clinical" instead')
         return self
 
     def used_variables(self, dictionary: Mapping[str, Variable]) -> dict[str, Variable]:

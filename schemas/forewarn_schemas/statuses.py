@@ -65,6 +65,19 @@ class Label(StrEnum):
     NEGATIVE = "negative"
 
 
+class Cause(StrEnum):
+    """What lies behind a label, where that is not a kind of event or a disposition."""
+
+    BEFORE_SCORE = "_before_score"  # follows the kind of event
+    HORIZON_ENDED = "horizon_ended"
+    NOT_MATURE = "not_mature"
+    EVENT_DAY_STRADDLES = "event_day_straddles"
+    UNDATED_EVENT = "undated_event"
+    STAY_NOT_IN_SOURCE = "stay_not_in_source"
+    DISCHARGED = "discharged"
+    NO_EVENT = "no_event"
+
+
 class Part(StrEnum):
     """A patient's side of the training split."""
 

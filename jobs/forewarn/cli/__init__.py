@@ -2,8 +2,11 @@
 
 import sys
 
+from forewarn.cli import oversight
 from forewarn.cli.commands import app
 from forewarn_schemas.errors import ForewarnError
+
+app.add_typer(oversight.app)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import forewarn
 from forewarn.cli import display
 from forewarn.cli.console import emit, working
-from forewarn_schemas.statuses import Mode
+from forewarn.cli.options import AsOf, Config, Images, Json, Model, OnlyMode, Recipe, Seed, Store, Warehouse, Zone
 
 app = typer.Typer(
     help="Hourly risk of ICU admission, intubation or death, from chest X-rays, vital signs and labs.",
@@ -19,24 +19,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Config = Annotated[Path | None, Option(help="Settings file.  [default: $FOREWARN_CONFIG or ./forewarn.toml]")]
-Warehouse = Annotated[Path | None, Option(metavar="DIR", help="Folder of CSV or Parquet tables.")]
-Store = Annotated[Path | None, Option(metavar="DIR", help="Folder of the ledger.")]
-Model = Annotated[Path | None, Option(metavar="BUNDLE", help="Folder of a trained model.")]
-Zone = Annotated[str | None, Option(metavar="ZONE", help="Zone of times with no offset, such as Europe/Berlin.")]
-AsOf = Annotated[str | None, Option(metavar="TIME", help="Use only what was known then.  [default: now]")]
-Recipe = Annotated[str, Option(metavar="NAME_OR_FILE", help="gmic-ensemble, demo, or a TOML file.")]
-Images = Annotated[list[Path], Argument(metavar="IMAGE...", help="DICOM, PNG or JPEG files, or folders of them.")]
-OnlyMode = Annotated[Mode | None, Option(help="Only live or only backfilled rows.")]
-Seed = Annotated[int, Option(help="Seed of the synthetic hospital.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
-
 
 @app.command()
 def demo(
     folder: Annotated[Path, Argument(metavar="DIR")] = Path("forewarn-demo"), seed: Seed = 0, json: Json = False
 ) -> None:
-    """Simulate a hospital, train a small model, score, and print a worklist."""
+    """Simulate a hospital, train a small model, score it and audit it."""
     with working() as progress:
         result = forewarn.run_demo(folder, seed, progress)
     emit(result, display.demo, json)
@@ -180,10 +168,10 @@ def status(config: Config = None, store: Store = None, json: Json = False) -> No
 @app.command()
 def export(
     out: Annotated[Path, Option(metavar="FILE", help="A .csv or .parquet file.")],
-    table: Annotated[str, Option(help="scores, statuses, image_outputs, splits or runs.")] = "scores",
+    table: Annotated[str, Option(help="scores, statuses, labels, audits, image_outputs, splits or runs.")] = "scores",
     mode: OnlyMode = None,
     model_version: Annotated[str | None, Option(help="Only this model's rows.")] = None,
-    history: Annotated[bool, Option("--history", help="Every change of status, not only the latest.")] = False,
+    history: Annotated[bool, Option("--history", help="Every status or audit's labels, not only the latest.")] = False,
     config: Config = None,
     store: Store = None,
     json: Json = False,

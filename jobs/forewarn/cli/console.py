@@ -1,7 +1,7 @@
 """Results go to standard output; progress goes to standard error."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, TypeVar
 
@@ -11,7 +11,20 @@ if TYPE_CHECKING:
     from rich.progress import TaskID
     from rich.table import Table
 
+Parts = Iterator["str | Table"]
 Result = TypeVar("Result")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> "Table":
+    from rich import box
+    from rich.table import Table
+
+    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for i, name in enumerate(header):
+        drawn.add_column(name, justify="left" if i < text_columns else "right", overflow="fold")
+    for row in rows:
+        drawn.add_row(*(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row))
+    return drawn
 
 
 def emit(result: Result, render: Callable[[Result], Iterable["str | Table"]], json: bool, without: str = "") -> None:

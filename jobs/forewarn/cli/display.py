@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
+
+from forewarn.cli import findings
+from forewarn.cli.console import Parts, table
+from forewarn.reports.words import percent
 
 if TYPE_CHECKING:
     import polars as pl
@@ -17,40 +21,22 @@ if TYPE_CHECKING:
     from forewarn.synthetic.hospital import Hospital
     from forewarn.training import TrainSummary
 
-    Parts = Iterator[str | Table]
-
 _APPROXIMATE = "Approximate: some rows have no available_at, so when they became known is assumed."
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> Table:
-    from rich import box
-    from rich.table import Table
-
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for i, name in enumerate(header):
-        table.add_column(name, justify="left" if i < text_columns else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row))
-    return table
-
-
 def _counts(counts: Mapping[str, int]) -> Table:
-    return _table(("Status", "Exams"), [*counts.items(), ("total", sum(counts.values()))])
+    return table(("Status", "Exams"), [*counts.items(), ("total", sum(counts.values()))])
 
 
 def _set_aside(set_aside: Mapping[str, Mapping[str, int]], unmapped: int = 0) -> Parts:
-    for table, problems in set_aside.items():
-        yield f"Set aside in {table}: " + ", ".join(f"{count:,} {problem}" for problem, count in problems.items())
+    for name, problems in set_aside.items():
+        yield f"Set aside in {name}: " + ", ".join(f"{count:,} {problem}" for problem, count in problems.items())
     if unmapped:
         yield f"Ignored: {unmapped:,} observations whose code is not in the dictionary or [source.codes]."
 
 
 def _model(version: str, notice: str | None) -> str:
     return f"Model {version}" + (f" ({notice})" if notice else "")
-
-
-def _percent(risk: float) -> str:
-    return "<0.1%" if risk < 0.001 else ">99.9%" if risk > 0.999 else f"{risk:.1%}"
 
 
 def hospital(result: Hospital) -> Parts:
@@ -73,11 +59,18 @@ def training(result: TrainSummary) -> Parts:
     yield from _set_aside(result.set_aside)
     yield "Patients: " + ", ".join(f"{size.patients:,} {part}" for part, size in result.parts.items())
     yield "\nOn the test patients, whom no part was fitted on:"
+    parts = list(next(iter(result.held_out.values())).all_exams)
     rows = (
-        (name, t.exams, t.events, *(f"{x:.3f}" for x in (*t.auc.values(), t.pr_auc["risk"], t.observed_over_expected)))
+        (
+            name,
+            t.exams,
+            t.events,
+            *(f"{t.all_exams[part].auc}" for part in parts),
+            f"{t.calibration.observed_over_expected:.2f}",
+        )
         for name, t in result.held_out.items()
     )
-    yield _table(("Target", "Exams", "Events", "AUC", "Image AUC", "Clinical AUC", "PR AUC", "Obs/exp"), rows)
+    yield table(("Target", "Exams", "Events", *(f"AUC, {part}" for part in parts), "Observed/expected"), rows)
 
 
 def run(result: RunSummary) -> Parts:
@@ -102,13 +95,13 @@ def worklist(rows: pl.DataFrame) -> Parts:
             row["patient_id"],
             row["exam_id"],
             f"{row['occurred_at']:%m-%d %H:%M}",
-            *(_percent(row[risk]) for risk in risks),
+            *(percent(row[risk]) for risk in risks),
             ", ".join(["image only"] * row["clinical_imputed"] + [f"stale {feed}" for feed in row["stale_feeds"]]),
         )
         for row in rows.to_dicts()
     ]
     yield "Worklist" + (f" ({rows['notice'][0]})" if rows["notice"][0] else "")
-    yield _table(
+    yield table(
         ("Patient", "Exam", "Taken (UTC)", *(risk.replace("risk_", "Risk ") for risk in risks), "Note"), lines, 3
     )
 
@@ -118,16 +111,18 @@ def demo(result: Demo) -> Parts:
     yield from (summary.message for summary in result.runs)
     yield ""
     yield from worklist(result.worklist)
-    yield f"Next: forewarn status --config {result.config}"
+    yield f"Try `forewarn status` and `forewarn explain EXAM` with --config {result.config}\n"
+    yield from findings.audit(result.audit)
 
 
 def predictions(results: list[Prediction]) -> Parts:
     for result in results:
         yield result.image
-        if result.risk and result.curve:
-            yield "  risk: " + ", ".join(f"{name}: {_percent(value)}" for name, value in result.risk.items())
-            curve = ", ".join(f"{hours} h: {_percent(value)}" for hours, value in result.curve.items())
-            yield f"  curve, {result.curve_basis}: {curve}"
+        if result.risk:
+            yield "  risk: " + ", ".join(f"{name}: {percent(value)}" for name, value in result.risk.items())
+            if result.curve:
+                curve = ", ".join(f"{hours} h: {percent(value)}" for hours, value in result.curve.items())
+                yield f"  curve, {result.curve_basis}: {curve}"
         else:
             yield f"  not scored, {result.reason}: {result.detail}"
     yield _model(results[0].model_version, results[0].notice)

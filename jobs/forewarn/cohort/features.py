@@ -46,7 +46,8 @@ def features(
     point = Window.partitionBy("patient_id", "point_id").rowsBetween(
         Window.unboundedPreceding, Window.unboundedFollowing
     )
-    pairs = pairs.withColumn("labs_end", F.coalesce(F.max(F.when(is_a(Kind.VITAL) & recent, taken)).over(point), at))
+    newest_vital = F.max(F.when(is_a(Kind.VITAL) & recent, taken)).over(point)
+    pairs = pairs.withColumn("labs_end", F.coalesce(newest_vital, at) if windows.labs_end == "vitals" else at)
     in_window = (
         F.when(is_a(Kind.LAB), taken.between(F.col("labs_end") - hours(windows.labs_hours), F.col("labs_end")))
         .when(is_a(Kind.BODY), taken >= at - hours(24 * windows.body_days))

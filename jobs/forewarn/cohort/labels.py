@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from forewarn.cohort.knowledge import hours
 from forewarn_schemas.population import Population, Target
-from forewarn_schemas.statuses import Label
+from forewarn_schemas.statuses import Cause, Label
 from forewarn_schemas.tables import LOST_TO_FOLLOW_UP
 
 
@@ -19,45 +19,71 @@ class Maturity:
     reporting_lag_hours: float
 
 
-def label(target: Target, population: Population, maturity: Maturity) -> Column:
-    """Needs the columns `events` and `encounters`, holding the patient's rows that are in force now.
+def outcome(target: Target, population: Population, maturity: Maturity) -> Column:
+    """A struct of the `label`, its `cause`, and the `hours` from the point to the event or the end of follow-up.
 
+    Needs the patient's `events` and `encounters` that are in force now, and the kinds of their `undated` events.
     An event lies somewhere from its `occurred_at` to its `occurred_until`. It decides a label only if all of that does.
     """
     start, as_of = F.col("occurred_at"), F.col("as_of")
     end = start + hours(target.hours)
-    outcomes = _of_kinds(target.events or population.adverse_events)
-    adverse = _of_kinds((*population.adverse_events, *(target.events or ())))
+    kinds = target.events or population.adverse_events
+    outcomes, adverse = _of_kinds(kinds), _of_kinds((*population.adverse_events, *kinds))
 
-    emerged = F.exists(adverse, lambda event: event["occurred_until"].between(F.col("stay_started_at"), as_of))
+    def found(label: Label, cause: Column | Cause, at: Column = start) -> Column:
+        return F.struct(
+            F.lit(label.value).alias("label"),
+            (F.lit(cause.value) if isinstance(cause, Cause) else cause).alias("cause"),
+            ((F.unix_micros(F.greatest(at, start)) - F.unix_micros(start)) / 3.6e9).alias("hours"),
+        )
+
+    emerged = _first(F.filter(adverse, lambda event: event["occurred_until"].between(F.col("stay_started_at"), as_of)))
     complete_through = F.lit(maturity.complete_through).cast("timestamp")
     immature = complete_through.isNull() | (complete_through < end + hours(maturity.reporting_lag_hours))
-    within = F.exists(outcomes, lambda event: (event["occurred_at"] > as_of) & (event["occurred_until"] <= end))
-    straddles = F.exists(outcomes, lambda event: (event["occurred_at"] <= end) & (event["occurred_until"] > start))
-    return (
-        F.when(emerged | (end <= as_of), Label.VOID.value)
-        .when(immature, Label.PENDING.value)
-        .when(within, Label.POSITIVE.value)
-        .when(straddles | _lost(start, end, population), Label.CENSORED.value)
-        .otherwise(Label.NEGATIVE.value)
+    within = _first(F.filter(outcomes, lambda event: (event["occurred_at"] > as_of) & (event["occurred_until"] <= end)))
+    midway = within["occurred_at"] + (within["occurred_until"] - within["occurred_at"]) / 2
+    straddles = _first(
+        F.filter(outcomes, lambda event: (event["occurred_at"] <= end) & (event["occurred_until"] > start))
     )
+    undated = F.exists("undated", lambda kind: kind.isin(*kinds))
+    # A warehouse that has dropped the stay has very likely dropped its events too.
+    forgotten = ~F.exists("encounters", lambda encounter: encounter["encounter_id"] == F.col("stay_id"))
+    ended = F.filter("encounters", lambda visit: visit["ended_at"].between(start, end))
+    lost = _first(F.filter(ended, lambda visit: _out_of_sight(visit, population)))
+    discharged = F.exists(ended, lambda visit: ~_stay_goes_on(visit, population))
+    return (
+        F.when(emerged.isNotNull(), found(Label.VOID, F.concat(emerged["kind"], F.lit(Cause.BEFORE_SCORE.value))))
+        .when(end <= as_of, found(Label.VOID, Cause.HORIZON_ENDED))
+        .when(immature, found(Label.PENDING, Cause.NOT_MATURE))
+        .when(within.isNotNull(), found(Label.POSITIVE, within["kind"], midway))
+        .when(straddles.isNotNull(), found(Label.CENSORED, Cause.EVENT_DAY_STRADDLES, straddles["occurred_at"]))
+        .when(undated, found(Label.CENSORED, Cause.UNDATED_EVENT))
+        .when(forgotten, found(Label.CENSORED, Cause.STAY_NOT_IN_SOURCE))
+        .when(lost.isNotNull(), found(Label.CENSORED, lost["disposition"], lost["ended_at"]))
+        .when(discharged, found(Label.NEGATIVE, Cause.DISCHARGED, end))
+        .otherwise(found(Label.NEGATIVE, Cause.NO_EVENT, end))
+    )
+
+
+def _first(entries: Column) -> Column:
+    return F.get(entries, 0)
 
 
 def _of_kinds(kinds: Sequence[str]) -> Column:
     return F.filter("events", lambda event: event["kind"].isin(*kinds))
 
 
-def _lost(start: Column, end: Column, population: Population) -> Column:
+def _stay_goes_on(encounter: Column, population: Population) -> Column:
+    ended = encounter["ended_at"]
+
+    def continues(other: Column) -> Column:
+        soon = other["started_at"].between(encounter["started_at"], ended + hours(population.stay_gap_hours))
+        return soon & (other["ended_at"].isNull() | (other["ended_at"] > ended))
+
+    return F.exists("encounters", continues)
+
+
+def _out_of_sight(encounter: Column, population: Population) -> Column:
     """The patient left for care that we cannot see. A transfer whose stay goes on in our own encounters is not that."""
-
-    def left(encounter: Column) -> Column:
-        ended = encounter["ended_at"]
-
-        def continues(other: Column) -> Column:
-            soon = other["started_at"].between(encounter["started_at"], ended + hours(population.stay_gap_hours))
-            return soon & (other["ended_at"].isNull() | (other["ended_at"] > ended))
-
-        goes_on = (encounter["disposition"] == "transfer") & F.exists("encounters", continues)
-        return encounter["disposition"].isin(*LOST_TO_FOLLOW_UP) & ended.between(start, end) & ~goes_on
-
-    return F.coalesce(F.exists("encounters", left), F.lit(False))
+    within_our_walls = (encounter["disposition"] == "transfer") & _stay_goes_on(encounter, population)
+    return encounter["disposition"].isin(*LOST_TO_FOLLOW_UP) & ~within_our_walls

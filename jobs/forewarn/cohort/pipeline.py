@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import polars as pl
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from forewarn.cohort.decisions import decide
 from forewarn.cohort.features import features
 from forewarn.cohort.knowledge import attach, corrected, known, with_replacement
-from forewarn.cohort.labels import Maturity, label
+from forewarn.cohort.labels import Maturity, outcome
 from forewarn.cohort.points import exam_points, with_age
-from forewarn.sources.snapshot import Snapshot
+from forewarn.sources.history import History
 from forewarn.spark import Workspace, collect
 from forewarn_schemas.config import Settings
 from forewarn_schemas.population import FeatureWindows, FirstExam, Population, PositiveTest, Target
@@ -23,8 +23,8 @@ _EVENT = ("occurred_at", "occurred_until", "kind")
 
 
 class Cohort:
-    def __init__(self, space: Workspace, snapshot: Snapshot, settings: Settings, population: Population) -> None:
-        self._space, self._snapshot, self._settings, self._population = space, snapshot, settings, population
+    def __init__(self, space: Workspace, history: History, settings: Settings, population: Population) -> None:
+        self._space, self._history, self._settings, self._population = space, history, settings, population
 
     def _table(self, rows: pl.DataFrame, *columns: str) -> DataFrame:
         return self._space.table(rows.select("patient_id", *columns, "available_at", "known_at")).repartition(
@@ -33,19 +33,19 @@ class Cohort:
 
     @cached_property
     def _encounters(self) -> DataFrame:
-        rows = self._table(self._snapshot.tables["encounters"], *_ENCOUNTER)
+        rows = self._table(self._history.tables["encounters"], *_ENCOUNTER)
         return with_replacement(rows, ["encounter_id"], ["ended_at", "started_at", "setting", "disposition"])
 
     @cached_property
     def _events(self) -> DataFrame:
-        return corrected(self._table(self._snapshot.tables["events"], *_EVENT, "cancelled"), _EVENT)
+        return corrected(self._table(self._history.tables["events"], *_EVENT, "cancelled"), _EVENT)
 
     def _observations(self, rows: pl.DataFrame) -> DataFrame:
         table = self._table(rows, "variable", "value", "occurred_at", "cancelled")
         return corrected(table, ["variable", "occurred_at"], ["value"])
 
     def _decisions(self, points: pl.DataFrame) -> DataFrame:
-        tables, rules = self._snapshot.tables, self._population.rules
+        tables, rules = self._history.tables, self._population.rules
         tested = [rule.variable for rule in rules if isinstance(rule, PositiveTest)]
         tests = self._observations(tables["observations"].filter(pl.col("variable").is_in(tested)))
         # Only one rule compares a point with the patient's other exams.
@@ -59,28 +59,40 @@ class Cohort:
         frame = attach(frame, "events", self._events, _EVENT)
         frame = attach(frame, "tests", tests.filter(F.col("value") == 1), ["occurred_at", "variable"])
         frame = attach(frame, "exams", self._space.table(exams), ["occurred_at", "point_id"])
-        return decide(frame, self._population, self._snapshot.as_of)
+        return decide(frame, self._population, self._history.as_of)
 
-    def labelled(self, decided: DataFrame, targets: Sequence[Target]) -> DataFrame:
-        """Add `label_<target>`, which is null where there is no `as_of` or the point is not eligible."""
-        as_of = F.lit(self._snapshot.as_of)
-        frame = attach(attach(decided, "events", self._events, _EVENT), "encounters", self._encounters, _ENCOUNTER)
-        frame = frame.withColumns({history: known(history, as_of) for history in ("events", "encounters")})
-        maturity = Maturity(self._snapshot.events_complete_through, self._settings.source.reporting_lag_hours)
-        eligible = F.col("status") == Status.ELIGIBLE.value
-        labels = {f"label_{t.name}": F.when(eligible, label(t, self._population, maturity)) for t in targets}
-        return frame.withColumns(labels).drop("events", "encounters")
+    def _followed_up(self, points: DataFrame) -> DataFrame:
+        frame = attach(attach(points, "events", self._events, _EVENT), "encounters", self._encounters, _ENCOUNTER)
+        undated = self._space.table(self._history.undated_events.group_by("patient_id").agg(undated="kind"))
+        as_of = F.lit(self._history.as_of)
+        return frame.join(F.broadcast(undated), "patient_id", "left").withColumns(
+            {history: known(history, as_of) for history in ("events", "encounters")}
+        )
+
+    def _outcome(self, target: Target) -> Column:
+        maturity = Maturity(self._history.events_complete_through, self._settings.source.reporting_lag_hours)
+        return outcome(target, self._population, maturity)
+
+    def outcomes(self, points: pl.DataFrame, targets: Sequence[Target]) -> pl.LazyFrame:
+        """For points that were decided earlier, and in their order, a column of `labels.outcome` per target."""
+        decided = points.select("patient_id", "occurred_at", "as_of", "stay_id", "stay_started_at").with_row_index()
+        frame = self._followed_up(self._space.table(decided.with_columns(pl.col("index").cast(pl.Int32))))
+        found = frame.select("index", *(self._outcome(target).alias(f"outcome_{target.name}") for target in targets))
+        return self._space.scan(found).sort("index").drop("index")
 
     def evaluate(self, points: pl.DataFrame, windows: FeatureWindows, targets: Sequence[Target] = ()) -> pl.DataFrame:
         """A row per point: its decision, its `features` as a map if it is eligible, and a label per target."""
         decided = self._decisions(points).persist()
         try:
             eligible = F.col("status") == Status.ELIGIBLE.value
-            observations = self._observations(self._snapshot.tables["observations"])
+            observations = self._observations(self._history.tables["observations"])
             measured = features(decided.filter(eligible), observations, self._settings.dictionary, windows)
             age = F.map_filter(F.create_map(F.lit("age"), "age"), lambda _, value: value.isNotNull())
             together = F.when(F.col("measured").isNull(), age).otherwise(F.map_concat(age, "measured"))
-            frame = self.labelled(decided, targets) if targets else decided
+            labels = {f"label_{target.name}": F.when(eligible, self._outcome(target)["label"]) for target in targets}
+            frame = (
+                self._followed_up(decided).withColumns(labels).select(*decided.columns, *labels) if labels else decided
+            )
             frame = frame.join(measured, ["patient_id", "point_id"], "left")
             return collect(frame.withColumn("features", F.when(eligible, together)).drop("age", "measured")).sort(
                 "point_id"

@@ -12,6 +12,11 @@ def exam_points(exams: pl.DataFrame) -> pl.DataFrame:
     return exams.select("patient_id", "encounter_id", "considered_at", point_id="exam_id", occurred_at="acquired_at")
 
 
+def is_first_of_stay() -> pl.Expr:
+    """Among the rows at hand, which must be sorted by time."""
+    return pl.struct("patient_id", "stay_id").is_first_distinct()
+
+
 def vital_sign_points(observations: pl.DataFrame) -> pl.DataFrame:
     """The times at which the clinical model is trained: each patient's last vital sign of each hour."""
     vitals = observations.filter(pl.col("variable").is_in(names_of(DICTIONARY, [Kind.VITAL])), ~pl.col("cancelled"))
@@ -37,4 +42,6 @@ def with_age(points: pl.DataFrame, patients: pl.DataFrame, zone: ZoneInfo | None
     years = day.dt.year() - born.dt.year() - (day.dt.strftime("%m%d") < born.dt.strftime("%m%d")).cast(pl.Int32)
     age = pl.when(years.is_between(*DICTIONARY["age"].plausible)).then(years.cast(pl.Float64))
     births = patients.select("patient_id", "birth_date")
-    return points.join(births, on="patient_id", how="left").with_columns(age=age).drop("birth_date")
+    return (
+        points.join(births, on="patient_id", how="left", maintain_order="left").with_columns(age=age).drop("birth_date")
+    )

@@ -70,7 +70,9 @@ def build_cohort(
         check_destination(Path(out))
     plan = load_recipe(recipe)
     population = settings.population_for(plan.population)
-    snapshot = read_snapshot(settings, instant(as_of or now(), settings.timezone))
+    snapshot = read_snapshot(
+        settings, instant(as_of or now(), settings.timezone), triggers=plan.triggers(settings.dictionary)
+    )
     with workspace(settings.spark, snapshot.rows) as space:
         cohort = Cohort(space, snapshot, settings, population)
         decided = cohort.evaluate(exam_points(snapshot.selected), plan.windows, plan.targets)

@@ -21,7 +21,7 @@ from forewarn.spark import workspace
 from forewarn.store.ledger import Ledger
 from forewarn.store.statuses import Track, is_status, present, record
 from forewarn.store.tables import IMAGE_OUTPUTS, RUNS, SCORES, STATUSES
-from forewarn_models.bundle import Bundle, open_bundle
+from forewarn_models.bundle import Bundle, digest, open_bundle
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError
 from forewarn_schemas.statuses import Mode, Reason, Status
@@ -47,6 +47,7 @@ class Run:
     def __init__(self, settings: Settings, mode: Mode, hour: datetime, clock: Clock, progress: Progress) -> None:
         self._settings, self._hour, self._clock, self._progress = settings, hour, clock, progress
         self._bundle = _configured_bundle(settings)
+        self._population = settings.population_for(self._bundle.manifest.recipe.population)
         self._id = uuid.uuid4().hex
         self._changes: Counter[str] = Counter()
         self.ledger = Ledger(settings.store.path)
@@ -56,12 +57,15 @@ class Run:
     def execute(self, select: Callable[[pl.DataFrame], pl.DataFrame], *, reconcile: bool = False) -> RunSummary:
         """`select` picks among the source's exams that this track has not settled."""
         manifest = self._bundle.manifest
-        population = self._settings.population_for(manifest.recipe.population)
+        population = self._population
         settled = self.statuses.filter(~is_status(Status.WAITING)).select("exam_id")
         unlisted = self._scores_without_status()
         done = pl.concat([settled, unlisted.select("exam_id")])
         snapshot = read_snapshot(
-            self._settings, self._hour, lambda exams: select(exams.join(done, on="exam_id", how="anti"))
+            self._settings,
+            self._hour,
+            lambda exams: select(exams.join(done, on="exam_id", how="anti")),
+            manifest.recipe.triggers(self._settings.dictionary),
         )
         root = image_root(self._settings)
 
@@ -118,6 +122,7 @@ class Run:
             scored_at=self._clock(),
             stale_feeds=snapshot.feeds.stale(scored["as_of"]),
             approximate=snapshot.approximate and self.track.mode is Mode.BACKFILL,
+            population=pl.lit(digest(self._population.model_dump())),
             notice=pl.lit(self._bundle.manifest.notice, pl.String),
             run_id=pl.lit(self._id),
         )

@@ -13,11 +13,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark import Broadcast
 
-from forewarn.sources.studies import read_study
+from forewarn.sources.studies import Study, read_study
 from forewarn_models.bundle import open_bundle
 from forewarn_models.ensemble import Ensemble, ImageOutputs, feature_matrix, graph_hashes, nothing_measured
 from forewarn_models.golden import check_golden
-from forewarn_models.radiograph import preprocess
+from forewarn_models.radiograph import describe, preprocess
 from forewarn_schemas.statuses import Reason
 
 _VECTOR = pa.list_(pa.float32())
@@ -29,6 +29,7 @@ RESULT = pa.schema(
         "outputs": pa.map_(pa.string(), pa.float64()),
         "clinical_imputed": pa.bool_(),
         "image_checksums": pa.list_(pa.string()),
+        "headers": pa.map_(pa.string(), pa.string()),
         "skipped_images": pa.list_(pa.string()),
         "new_images": pa.list_(_IMAGE),
     }
@@ -81,7 +82,7 @@ class Scorer:
 
     def _score(self, point: dict[str, Any], computed: dict[tuple[str, str], NDArray[np.float32]]) -> dict[str, Any]:
         ensemble, hashes = _load(self.bundle, self.threads)
-        new_images = []
+        new_images, headers = [], {}
 
         def outputs_of(checksum: str, content: bytes) -> ImageOutputs:
             found, tensor = {}, None
@@ -95,9 +96,10 @@ class Scorer:
                         {"checksum": checksum, "graph_hash": graph, "outputs": outputs, "pooled": reading.pooled}
                     )
                 found[network] = outputs
+            headers[checksum] = describe(content)
             return found
 
-        study = read_study(self.root, point["images"], outputs_of)
+        study = read_study(self.root, point["images"], outputs_of) if hashes else Study({}, [])
         if study.reason:
             return {"refusal": study.reason.value, "new_images": new_images}
         features, names = dict(point["features"]), ensemble.manifest.features
@@ -105,6 +107,7 @@ class Scorer:
             "outputs": ensemble.score(list(study.usable.values()), features),
             "clinical_imputed": bool(nothing_measured(feature_matrix([features], names), names)[0]),
             "image_checksums": list(study.usable),
+            "headers": next((headers[checksum] for checksum in study.usable), {}),
             "skipped_images": [reason.value for reason in study.skipped],
             "new_images": new_images,
         }

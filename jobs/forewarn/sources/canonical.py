@@ -1,7 +1,7 @@
 """One source table as canonical rows: typed, checked by Great Expectations, with bad rows marked."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
 import polars as pl
@@ -13,9 +13,10 @@ from forewarn.sources.values import ValueReader
 from forewarn_schemas import expectations
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError
-from forewarn_schemas.tables import EVENTS, EXAMS, OBSERVATIONS, Column, Table, Type
+from forewarn_schemas.tables import EVENTS, EXAMS, OBSERVATIONS, TABLES, Column, Table, TableName, Type
 
 SUBGROUP = "subgroup_"
+GOOD = pl.col("problem").is_null()
 
 
 class TableReader:
@@ -52,6 +53,9 @@ class TableReader:
             )
             yield rows
         self._check(origin, readable)
+
+    def whole(self) -> pl.DataFrame:
+        return pl.concat(self, how="diagonal")
 
     def _check_header(self, batch: RawBatch) -> None:
         if missing := expectations.missing_columns(self._table, batch.rows.columns):
@@ -134,3 +138,11 @@ class TableReader:
         if self._table is EXAMS and name == "acquired_at":  # every window is measured from it, so a day is not enough
             return rows.with_columns(acquired_at=pl.when(~spans["whole_day"]).then(spans["latest"]))
         return rows.with_columns(spans["earliest" if name == "started_at" else "latest"].alias(name))
+
+
+def table_readers(settings: Settings) -> dict[TableName, TableReader]:
+    return {name: TableReader(table, settings) for name, table in TABLES.items()}
+
+
+def set_aside_counts(readers: Mapping[TableName, TableReader]) -> dict[str, dict[str, int]]:
+    return {name: dict(sorted((+reader.set_aside).items())) for name, reader in readers.items() if +reader.set_aside}

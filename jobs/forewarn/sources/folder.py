@@ -34,6 +34,14 @@ class RawBatch:
     malformed: int = 0  # lines with the wrong number of fields
 
 
+@dataclass(frozen=True)
+class Header:
+    """The names by which a CSV file's header is found, and what to do if it is not."""
+
+    names: list[str]
+    advice: str
+
+
 def plain_name(name: str) -> str:
     return re.sub(r"[\s_\-]+", "_", name.strip().lower())
 
@@ -42,15 +50,20 @@ def read_batches(warehouse: Path, table: Table, mapping: TableMapping) -> Iterat
     """At least one batch per file, even an empty one."""
     for path in _files(warehouse, table, mapping):
         origin = str(path.relative_to(warehouse) if path.is_relative_to(warehouse) else path)
-        try:
-            reader = _parquet_batches if path.suffix.lower() == ".parquet" else _csv_batches
-            for rows, malformed in reader(path, table, mapping):
-                yield RawBatch(origin, rows, malformed)
-        except UnicodeError:
-            raise BrokenTableError(f"{origin} is not UTF-8 text: save it as CSV UTF-8.") from None
-        except (OSError, csv.Error, pa.ArrowException) as error:  # their messages can quote a row
-            cause = getattr(error, "strerror", None) or "it is damaged, still being written, or not UTF-8"
-            raise BrokenTableError(f"Cannot read {origin}: {cause}.") from None
+        advice = f"add one, or map yours under [source.tables.{table.name}.columns]"
+        yield from read_file(path, origin, Header([column.name for column in table.columns], advice), mapping)
+
+
+def read_file(path: Path, origin: str, expected: Header, mapping: TableMapping) -> Iterator[RawBatch]:
+    try:
+        is_parquet = path.suffix.lower() == ".parquet"
+        for rows, malformed in _parquet_batches(path, mapping) if is_parquet else _csv_batches(path, expected, mapping):
+            yield RawBatch(origin, rows, malformed)
+    except UnicodeError:
+        raise BrokenTableError(f"{origin} is not UTF-8 text: save it as CSV UTF-8.") from None
+    except (OSError, csv.Error, pa.ArrowException) as error:  # their messages can quote a row
+        cause = getattr(error, "strerror", None) or "it is damaged, still being written, or not UTF-8"
+        raise BrokenTableError(f"Cannot read {origin}: {cause}.") from None
 
 
 def _files(warehouse: Path, table: Table, mapping: TableMapping) -> list[Path]:
@@ -87,7 +100,7 @@ def _checked_names(path: Path, header: list[str], mapping: TableMapping) -> list
     return names
 
 
-def _parquet_batches(path: Path, table: Table, mapping: TableMapping) -> Iterator[tuple[pl.DataFrame, int]]:
+def _parquet_batches(path: Path, mapping: TableMapping) -> Iterator[tuple[pl.DataFrame, int]]:
     with pyarrow.parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
         names = _checked_names(path, file.schema_arrow.names, mapping)
         batches = file.iter_batches(_BATCH_ROWS) if file.metadata.num_rows else [file.schema_arrow.empty_table()]
@@ -95,18 +108,15 @@ def _parquet_batches(path: Path, table: Table, mapping: TableMapping) -> Iterato
             yield pl.DataFrame(batch.rename_columns(names)).drop(cs.nested() | cs.binary()), 0
 
 
-def _csv_batches(path: Path, table: Table, mapping: TableMapping) -> Iterator[tuple[pl.DataFrame, int]]:
+def _csv_batches(path: Path, expected: Header, mapping: TableMapping) -> Iterator[tuple[pl.DataFrame, int]]:
     # The header is the line, and the separator the character, that yield the most canonical names.
     with path.open(encoding="utf-8-sig") as file:
         lines = list(islice(file, _TITLE_LINES)) or [""]
-    wanted = {column.name for column in table.columns}
+    wanted = set(expected.names)
     readings = [(n, s, next(csv.reader([line], delimiter=s))) for n, line in enumerate(lines) for s in _SEPARATORS]
     line, separator, header = max(readings, key=lambda r: len(wanted.intersection(_canonical_names(r[2], mapping))))
     if not wanted.intersection(_canonical_names(header, mapping)):
-        raise BrokenTableError(
-            f"{path.name} has no header that names a column of {table.name}: add one, "
-            f"or map yours under [source.tables.{table.name}.columns]."
-        )
+        raise BrokenTableError(f"{path.name} has no header with any of {', '.join(expected.names)}: {expected.advice}.")
     names = _checked_names(path, header, mapping)
     malformed: list[int] = []
 

@@ -1,95 +1,95 @@
 """The warehouse as it was known at one time, for the patients whose exams a job needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import polars as pl
 
-from forewarn.sources.canonical import SUBGROUP, TableReader
-from forewarn.sources.feeds import Feeds, ceil_hour
-from forewarn_schemas.config import Feed, Settings, Source
-from forewarn_schemas.tables import CANCELLED, TABLES, TableName
+from forewarn.sources.canonical import GOOD, TableReader, set_aside_counts, table_readers
+from forewarn.sources.feeds import ceil_hour
+from forewarn.sources.history import History, known_by, read_history
+from forewarn_schemas.config import Feed, Settings
 from forewarn_schemas.variables import Kind, names_of
 
-_GOOD = pl.col("problem").is_null()
 _OBSERVATION_FEEDS: dict[Feed, Kind] = {"vitals": Kind.VITAL, "labs": Kind.LAB, "tests": Kind.TEST}
 _OBSERVATION_COLUMNS = ("patient_id", "variable", "value", "cancelled", "occurred_at", "available_at", "known_at")
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    as_of: datetime
+class Snapshot(History):
+    """A history with `exams` and `observations` among its tables."""
+
     selected: pl.DataFrame  # the exams to decide
     bad_exams: pl.DataFrame  # selected exams that have an id but no usable row
     exam_ids: pl.Series  # of every exam considered by `as_of`
-    tables: dict[TableName, pl.DataFrame]  # the selected exams' patients only
-    events_complete_through: datetime | None
-    feeds: Feeds
     set_aside: dict[str, dict[str, int]]  # table -> problem -> rows, over the whole source
     unmapped_observations: int
     approximate: bool
 
-    @property
-    def rows(self) -> int:
-        return sum(map(len, self.tables.values()))
-
 
 def read_snapshot(
-    settings: Settings, as_of: datetime, select: Callable[[pl.DataFrame], pl.DataFrame] = lambda exams: exams
+    settings: Settings,
+    as_of: datetime,
+    select: Callable[[pl.DataFrame], pl.DataFrame] = lambda exams: exams,
+    triggers: Sequence[str] = (),
 ) -> Snapshot:
-    """Check every table, and keep what was known at `as_of`. `select` narrows the exams, bad ones included."""
-    readers = {name: TableReader(table, settings) for name, table in TABLES.items()}
-    feeds = Feeds(settings.source.stale_after_hours)
-    known = _GOOD & (pl.col("known_at") <= as_of)
+    """Check every table, and keep what was known at `as_of`. `select` narrows the exams, bad ones included.
 
-    def whole(name: TableName) -> pl.DataFrame:
-        return pl.concat(readers[name], how="diagonal")
-
-    exams = _one_row_per_exam(whole("exams"), readers["exams"]).filter(
-        (pl.col("considered_at") <= as_of).fill_null(True)
-    )
+    With `triggers`, each hour in which a patient has a new result of one of them stands in for an exam.
+    """
+    readers = table_readers(settings)
+    batches: Iterable[pl.DataFrame] = _known_observations(readers["observations"], as_of)
+    if triggers:
+        batches = list(batches)
+        exams = _lab_rounds(pl.concat(batches), triggers)
+    else:
+        exams = _one_row_per_exam(readers["exams"].whole(), readers["exams"])
+    exams = exams.filter((pl.col("considered_at") <= as_of).fill_null(True))
     chosen = select(exams)
-    selected = chosen.filter(_GOOD)
+    selected = chosen.filter(GOOD)
+    history = read_history(readers, settings.source, as_of, selected["patient_id"])
     wanted = pl.col("patient_id").is_in(selected["patient_id"].unique().implode())
 
-    patients = _one_row_per_patient(whole("patients").filter(_GOOD, wanted))
-    encounters = whole("encounters").filter(known)
-    events = whole("events").filter(known).with_columns(cancelled=pl.col("status").eq_missing(CANCELLED))
-    feeds.note("encounters", encounters)
-    feeds.note("events", events)
     observations = []
-    for batch in readers["observations"]:
-        rows = batch.filter(known).select(_OBSERVATION_COLUMNS)
+    for rows in batches:
         for feed, kind in _OBSERVATION_FEEDS.items():
-            feeds.note(feed, rows.filter(pl.col("variable").is_in(names_of(settings.dictionary, [kind]))))
+            history.feeds.note(feed, rows.filter(pl.col("variable").is_in(names_of(settings.dictionary, [kind]))))
         observations.append(rows.filter(wanted))
-
+    history.tables.update({"exams": exams.filter(GOOD, wanted), "observations": pl.concat(observations)})
     return Snapshot(
-        as_of=as_of,
+        **vars(history),
         selected=selected,
-        bad_exams=chosen.filter(~_GOOD),
+        bad_exams=chosen.filter(~GOOD),
         exam_ids=exams["exam_id"],
-        tables={
-            "patients": patients,
-            "encounters": encounters.filter(wanted),
-            "exams": exams.filter(_GOOD, wanted),
-            "observations": pl.concat(observations),
-            "events": events.filter(wanted),
-        },
-        events_complete_through=_complete_through(settings.source, events, as_of),
-        feeds=feeds,
-        set_aside={name: dict(sorted((+r.set_aside).items())) for name, r in readers.items() if +r.set_aside},
+        set_aside=set_aside_counts(readers),
         unmapped_observations=readers["observations"].unmapped,
         approximate=any(reader.approximate for reader in readers.values()),
+    )
+
+
+def _known_observations(reader: TableReader, as_of: datetime) -> Iterator[pl.DataFrame]:
+    return (batch.filter(known_by(as_of)).select(_OBSERVATION_COLUMNS) for batch in reader)
+
+
+def _lab_rounds(observations: pl.DataFrame, triggers: Sequence[str]) -> pl.DataFrame:
+    """Shaped like exams with no images, each taken at the time of its newest sample."""
+    results = observations.filter(pl.col("variable").is_in(triggers), ~pl.col("cancelled"))
+    rounds = results.group_by("patient_id", considered_at=ceil_hour(pl.col("known_at")))
+    return rounds.agg(acquired_at=pl.max("occurred_at"), known_at=pl.max("known_at")).with_columns(
+        exam_id=pl.format("{}@{}", "patient_id", pl.col("considered_at").dt.strftime("%Y%m%dT%HZ")),
+        encounter_id=pl.lit(None, pl.String),
+        reported_at="known_at",
+        images=pl.lit([], pl.List(pl.String)),
+        problem=pl.lit(None, pl.String),
     )
 
 
 def _one_row_per_exam(rows: pl.DataFrame, reader: TableReader) -> pl.DataFrame:
     """The rows known in an exam's first hour define it, and may list several images. Later ones cannot change it."""
     rows = rows.drop_nulls("exam_id").with_columns(considered_at=ceil_hour(pl.col("known_at")))
-    usable = rows.filter(_GOOD | ~_GOOD.any().over("exam_id"))
-    first = usable.filter(~_GOOD | (pl.col("considered_at") == pl.col("considered_at").min().over("exam_id")))
+    usable = rows.filter(GOOD | ~GOOD.any().over("exam_id"))
+    first = usable.filter(~GOOD | (pl.col("considered_at") == pl.col("considered_at").min().over("exam_id")))
     disagree = pl.struct("patient_id", "encounter_id", "acquired_at").n_unique() > 1
     exams = first.group_by("exam_id", maintain_order=True).agg(
         pl.exclude("image", "problem").first(),
@@ -100,22 +100,3 @@ def _one_row_per_exam(rows: pl.DataFrame, reader: TableReader) -> pl.DataFrame:
         repeated_later=len(usable) - len(first), conflicting_rows=int((exams["problem"] == "conflicting_rows").sum())
     )
     return exams
-
-
-def _one_row_per_patient(rows: pl.DataFrame) -> pl.DataFrame:
-    """Where a patient's rows disagree, the value is missing."""
-    details = [name for name in rows.columns if name in ("birth_date", "sex") or name.startswith(SUBGROUP)]
-    stated = {name: pl.col(name).drop_nulls() for name in details}
-    return rows.group_by("patient_id").agg(
-        pl.when(values.n_unique() == 1).then(values.first()).alias(name) for name, values in stated.items()
-    )
-
-
-def _complete_through(source: Source, events: pl.DataFrame, as_of: datetime) -> datetime | None:
-    """Unless the site says otherwise, only as far as the last delivery: a dead feed must not yield negatives."""
-    if source.events_complete_through is not None:
-        return min(source.events_complete_through, as_of)
-    if source.events_complete_within_hours is not None:
-        return as_of - timedelta(hours=source.events_complete_within_hours)
-    latest: datetime | None = events.select(pl.col("available_at").max()).item()
-    return latest

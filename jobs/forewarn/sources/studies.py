@@ -30,7 +30,7 @@ class Study(Generic[Result]):
         """Why the exam cannot be scored now. A lateral beside a damaged frontal is not the reason."""
         if Reason.IMAGE_MISSING in self.skipped:
             return Reason.IMAGE_MISSING
-        return None if self.usable else min(self.skipped, key=lambda reason: reason is Reason.NOT_FRONTAL)
+        return None if self.usable else min(self.skipped, key=lambda r: r is Reason.NOT_FRONTAL, default=None)
 
 
 def image_root(settings: Settings) -> Path:

@@ -31,7 +31,12 @@ class TimeReader:
         self._where, self._zone, self._order = where, zone, date_order
 
     def dates(self, cells: pl.Series) -> pl.Series:
-        return cells.dt.date() if cells.dtype.is_temporal() else self._wall_clock(cells)["wall"].dt.date()
+        return cells.dt.date() if cells.dtype.is_temporal() else self.wall_times(cells).dt.date()
+
+    def wall_times(self, cells: pl.Series) -> pl.Series:
+        spellings = cells.unique()
+        read = self._wall_clock(spellings).with_columns(cell=spellings)
+        return cells.to_frame("cell").join(read, on="cell", how="left", maintain_order="left")["wall"]
 
     def spans(self, cells: pl.Series) -> pl.DataFrame:
         """The `earliest` and `latest` instant that each cell can mean, and whether it is a `whole_day`.

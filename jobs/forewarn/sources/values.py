@@ -5,13 +5,11 @@ from collections.abc import Mapping
 import polars as pl
 
 from forewarn.sources.cells import plain_word
+from forewarn.sources.numbers import NumberReader
 from forewarn_schemas.config import Source
-from forewarn_schemas.errors import BrokenTableError
 from forewarn_schemas.tables import CANCELLED, CANCELLED_SPELLINGS
 from forewarn_schemas.variables import Variable
 
-_NUMBER = r"^[+\-]?(\d+\.?\d*|\.\d+)([eE][+\-]?\d+)?$"
-_GROUPED_OR_DECIMAL = r"^[+\-]?[1-9]\d{0,2}[.,]\d{3}$"
 _YES, _NO = ("yes", "y", "true"), ("no", "n", "false")
 
 
@@ -56,8 +54,7 @@ def _unit_table(dictionary: Mapping[str, Variable]) -> pl.DataFrame:
 class ValueReader:
     def __init__(self, dictionary: Mapping[str, Variable], source: Source) -> None:
         self._codes, self._units = _code_table(dictionary, source), _unit_table(dictionary)
-        self._mark = source.decimal_mark
-        self._marks_seen: set[str] = set()
+        self._numbers = NumberReader("observations: `value`", source.decimal_mark)
         words = [
             (name, word, float(answer))
             for name, variable in dictionary.items()
@@ -107,23 +104,3 @@ class ValueReader:
             .otherwise(pl.lit("impossible_value"))
         )
         return joined.with_columns(value=value, cancelled=cancelled, value_problem=problem).drop("word", "number")
-
-    def _numbers(self, cells: pl.Series) -> pl.Series:
-        """`<0.01` reads as 0.01. A number such as 1,250 follows the decimal mark that the others use."""
-        text = cells.str.replace(r"^([<>]=?|[\u2264\u2265])\s*", "").str.replace("\u2212", "-")
-        text = text.str.replace_all(r"(\d)[ '\u00a0\u202f](\d{3})\b", "${1}${2}")
-        unclear = text.str.contains(_GROUPED_OR_DECIMAL)
-        marks = text.filter(~unclear).str.extract(r"^[+\-]?(?:\d*|[\d.]+\.\d{3}|[\d,]+,\d{3})([.,])\d+$")
-        self._marks_seen |= set(marks.drop_nulls().unique())
-        seen = {self._mark} if self._mark else self._marks_seen
-        if seen == {","}:
-            text = text.str.replace_all(r"([1-9]\d{0,2})\.(\d{3})\b", "${1}${2}")
-        elif seen == {"."}:
-            text = text.str.replace_all(r"([1-9]\d{0,2}),(\d{3})\b", "${1}${2}")
-        elif text.filter(unclear).str.contains(",").any():
-            raise BrokenTableError(
-                "observations: `value` has numbers like 1,250, where the comma could mark decimals or thousands: "
-                'set `decimal_mark = "."` or "," under [source].'
-            )
-        text = text.str.replace(",", ".", literal=True)
-        return pl.select(pl.when(text.str.contains(_NUMBER)).then(text.cast(pl.Float64, strict=False))).to_series()

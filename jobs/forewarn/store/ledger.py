@@ -30,6 +30,10 @@ class Ledger:
         return self.path / "ledger"
 
     @property
+    def reports(self) -> Path:
+        return self.path / "reports"
+
+    @property
     def exists(self) -> bool:
         return (self._tables / _MARKER).is_file()
 

@@ -14,11 +14,11 @@ from forewarn.clock import Clock, now
 from forewarn.cohort.counts import count_statuses
 from forewarn.store.ledger import Ledger
 from forewarn.store.statuses import Track, is_status, present
-from forewarn.store.tables import LEDGER, RUNS, SCORES, STATUSES
+from forewarn.store.tables import AUDITS, LABELS, LEDGER, RUNS, SCORES, STATUSES
 from forewarn.tabular import widen, write_table
 from forewarn_models.bundle import read_seal
 from forewarn_schemas.config import Settings
-from forewarn_schemas.errors import ConfigError
+from forewarn_schemas.errors import ConfigError, NothingScoredError
 from forewarn_schemas.statuses import Mode, Reason, Status
 
 _OVERDUE = timedelta(hours=2)
@@ -42,16 +42,39 @@ class StoreStatus:
     overdue: bool  # live scoring has run before, but not for the last two hours
 
 
-def _existing(settings: Settings) -> Ledger:
+def existing_ledger(settings: Settings) -> Ledger:
     ledger = Ledger(settings.store.path)
     if not ledger.exists:
-        raise ConfigError(f"{ledger.path} holds no ledger: check --store, or run `forewarn score` or `backfill` first.")
+        raise NothingScoredError(
+            f"{ledger.path} holds no ledger: check --store, or run `forewarn score` or `backfill` first."
+        )
     return ledger
+
+
+def scored_versions(ledger: Ledger) -> list[str]:
+    """Oldest first, by their last use."""
+    last = ledger.scan(STATUSES).group_by("model_version").agg(pl.max("recorded_at"))
+    return last.sort("recorded_at", "model_version").collect()["model_version"].to_list()
+
+
+def choose_version(ledger: Ledger, settings: Settings, wanted: str | None) -> str:
+    """The version that starts with `wanted`, or else the configured model's, or else the last to score."""
+    versions = scored_versions(ledger)
+    if not versions:
+        raise NothingScoredError(
+            f"Nothing has been scored into {ledger.path}: run `forewarn score` or `backfill` first."
+        )
+    wanted = wanted or (read_seal(settings.scoring.model).version if settings.scoring.model else versions[-1])
+    if len(found := [version for version in versions if version.startswith(wanted)]) != 1:
+        raise ConfigError(
+            f"Model {wanted} is not one that has scored here: pass --model-version {' or '.join(versions)}."
+        )
+    return found[0]
 
 
 def status(settings: Settings, clock: Clock = now) -> StoreStatus:
     """Where every exam stands, and how the last run went, for each model version and mode."""
-    ledger = _existing(settings)
+    ledger = existing_ledger(settings)
     exams = present(ledger.scan(STATUSES)).collect()
     runs = ledger.scan(RUNS).sort("finished_at").collect()
     pairs = pl.concat(rows.select("model_version", "mode") for rows in (exams, runs)).unique().sort(pl.all())
@@ -82,19 +105,24 @@ def export(
     model_version: str | None = None,
     history: bool = False,
 ) -> pl.DataFrame:
-    """A ledger table with a column per output and feature. `statuses` gives each exam's latest, unless `history`."""
+    """A ledger table with a column per output and feature. Statuses and labels are the latest, unless `history`."""
     if table not in LEDGER:
         raise ConfigError(f"No table {table}: choose from {', '.join(LEDGER)}.")
     spec = LEDGER[table]
-    scan = _existing(settings).scan(spec)
+    ledger = existing_ledger(settings)
+    scan, columns = ledger.scan(spec), set(spec.schema)
+    if spec is LABELS:
+        audits = ledger.scan(AUDITS).sort("as_of", "made_at").select("labels_id", "model_version", "as_of")
+        latest = audits.unique("labels_id" if history else "model_version", keep="last")
+        scan, columns = latest.join(scan, on="labels_id"), {*columns, "model_version"}
     for column, value in (("mode", mode), ("model_version", model_version)):
         if value is not None:
-            if column not in spec.schema:
+            if column not in columns:
                 raise ConfigError(f"The {table} table has no {column} to filter by.")
             scan = scan.filter(pl.col(column) == str(value))
     rows = (present(scan) if spec is STATUSES and not history else scan).sort(spec.key).collect()
     if spec is SCORES:
-        rows = widen(widen(rows, "outputs"), "features")
+        rows = widen(widen(widen(rows, "outputs"), "features"), "headers")
     if out is not None:
         write_table(rows, Path(out))
     return rows
@@ -105,7 +133,7 @@ def worklist(settings: Settings, hours: float = 24) -> pl.DataFrame:
 
     It uses the configured model, or else that of the last run.
     """
-    ledger = _existing(settings)
+    ledger = existing_ledger(settings)
     runs = ledger.scan(RUNS).filter(mode=Mode.LIVE.value).sort("hour", "finished_at").collect()
     if settings.scoring.model:
         runs = runs.filter(model_version=read_seal(settings.scoring.model).version)
@@ -149,4 +177,4 @@ def requeue(
         }
         return present(stored).filter(wanted).with_columns(**changes).collect()
 
-    return _existing(settings).append(STATUSES, reopened)["exam_id"].n_unique()
+    return existing_ledger(settings).append(STATUSES, reopened)["exam_id"].n_unique()

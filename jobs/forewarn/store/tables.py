@@ -57,9 +57,11 @@ SCORES = LedgerTable(
         "features": NUMBERS,
         "clinical_imputed": pl.Boolean(),
         "image_checksums": pl.List(TEXT),
+        "headers": pl.Map(pl.String, pl.String),
         "skipped_images": pl.List(TEXT),
         "stale_feeds": pl.List(TEXT),
         "approximate": pl.Boolean(),
+        "population": TEXT,  # a hash of the rules that let it in
         "notice": TEXT,
         "run_id": TEXT,
     },
@@ -86,4 +88,37 @@ RUNS = LedgerTable(
     },
     ("run_id",),
 )
-LEDGER = {table.name: table for table in (STATUSES, SCORES, IMAGE_OUTPUTS, SPLITS, RUNS)}
+# Every audit keeps its own labels, so that a later one can tell which have changed.
+LABELS = LedgerTable(
+    "labels",
+    {
+        "labels_id": TEXT,
+        "mode": TEXT,
+        "target": TEXT,
+        "point_id": TEXT,
+        "counted_as": TEXT,
+        "label": TEXT,
+        "cause": TEXT,
+        "hours": pl.Float64(),
+    },
+    ("labels_id", "mode", "target", "point_id"),
+)
+AUDITS = LedgerTable(
+    "audits",
+    {
+        "audit_id": TEXT,
+        "labels_id": TEXT,
+        "model_version": TEXT,
+        "as_of": UTC_TIME,
+        "made_at": UTC_TIME,
+        "figure": TEXT,  # its pointer in the JSON report
+        "value": pl.Float64(),
+        "low": pl.Float64(),
+        "high": pl.Float64(),
+        "text": TEXT,
+        "x": pl.List(pl.Float64),
+        "y": pl.List(pl.Float64),
+    },
+    ("audit_id", "figure"),
+)
+LEDGER = {table.name: table for table in (STATUSES, SCORES, IMAGE_OUTPUTS, SPLITS, RUNS, LABELS, AUDITS)}

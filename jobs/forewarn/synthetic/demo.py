@@ -1,4 +1,4 @@
-"""`forewarn demo`: simulate a hospital, train on its past, backfill, and score its last hours live."""
+"""`forewarn demo`: simulate a hospital, train on its past, backfill, score its last hours live, and audit."""
 
 import shutil
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from pathlib import Path
 
 import polars as pl
 
+from forewarn.audits.figures import Audit
+from forewarn.audits.job import audit
 from forewarn.clock import floor_hour
 from forewarn.progress import Progress, silent
 from forewarn.scoring.jobs import backfill, score
@@ -39,6 +41,7 @@ class Demo:
     training: TrainSummary
     runs: list[RunSummary]
     worklist: pl.DataFrame
+    audit: Audit
 
 
 def _just_after(hour: datetime) -> datetime:
@@ -55,7 +58,7 @@ def run_demo(folder: Path | str = "forewarn-demo", seed: int = 0, progress: Prog
     (home / _MARKER).touch()
     hospital = simulate(home / "warehouse", seed=seed, progress=progress)
     today = floor_hour(hospital.end)
-    live_from, trained_at = today - timedelta(hours=24), today - timedelta(days=21)
+    live_from, trained_at = today - timedelta(hours=24), today - timedelta(days=45)
     config = home / DEFAULT_FILE
     config.write_text(_CONFIG.format(live_from=live_from))
     settings = load_settings(config)
@@ -66,4 +69,5 @@ def run_demo(folder: Path | str = "forewarn-demo", seed: int = 0, progress: Prog
     for hours_ago in (2, 1, 0):
         runs.append(score(settings, clock=partial(_just_after, today - timedelta(hours=hours_ago))))
         progress("Scoring hour by hour", 3 - hours_ago, 3)
-    return Demo(config, training, runs, worklist(settings))
+    report = audit(settings, clock=partial(_just_after, today), progress=progress)
+    return Demo(config, training, runs, worklist(settings), report)

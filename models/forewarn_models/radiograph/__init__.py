@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from forewarn_models.radiograph.dicom import read_dicom
+from forewarn_models.radiograph.dicom import describe_dicom, read_dicom
 from forewarn_models.radiograph.picture import SIGNATURES, read_picture
 from forewarn_models.radiograph.raster import MAX_FILE_BYTES, RefusedImageError
 from forewarn_models.radiograph.tensor import to_tensor
 from forewarn_schemas.recipe import Preprocessing
 from forewarn_schemas.statuses import Reason
 
-__all__ = ["READER_VERSION", "RefusedImageError", "fetch", "preprocess"]
+__all__ = ["READER_VERSION", "RefusedImageError", "describe", "fetch", "preprocess"]
 
 # Part of every graph hash. Raise it with any change that alters a tensor, so that stored outputs are not reused.
 READER_VERSION = 1
@@ -29,13 +29,21 @@ def fetch(path: Path) -> bytes:
         raise RefusedImageError(Reason.IMAGE_MISSING, f"the file cannot be opened: {error.strerror}") from None
 
 
+def _is_picture(content: bytes) -> bool:
+    return content.startswith(SIGNATURES) and content[128:132] != b"DICM"
+
+
+def describe(content: bytes) -> dict[str, str]:
+    """How an accepted image was made and stored. None of it identifies a patient."""
+    return {"encoding": "PNG or JPEG file"} if _is_picture(content) else describe_dicom(content)
+
+
 def preprocess(content: bytes, preprocessing: Preprocessing) -> NDArray[np.uint16]:
     """The square tensor of one frontal chest radiograph, bone bright, or `RefusedImageError`."""
     if not content:
         raise RefusedImageError(Reason.CUT_SHORT, "the file is empty")
     try:
-        is_picture = content.startswith(SIGNATURES) and content[128:132] != b"DICM"
-        raster = read_picture(content) if is_picture else read_dicom(content, preprocessing.voi)
+        raster = read_picture(content) if _is_picture(content) else read_dicom(content, preprocessing.voi)
     except RefusedImageError:
         raise
     except Exception as error:  # Parsers raise many kinds, and their messages can quote a patient's details.

@@ -1,10 +1,12 @@
 """DICOM files: parse, check that the image is in scope, decode, and apply the greyscale pipeline."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 
 import pydicom
-from pydicom import uid
+from pydicom import Dataset, uid
 
 from forewarn_models.radiograph.codecs import decode
 from forewarn_models.radiograph.greyscale import brightness
@@ -15,17 +17,34 @@ from forewarn_schemas.statuses import Reason
 _GROUP_STARTS = (b"\x02\x00", b"\x08\x00")  # how a file saved without its preamble begins
 
 
-def read_dicom(content: bytes, voi: str) -> Raster:
-    if content[128:132] != b"DICM" and not content.startswith(_GROUP_STARTS):
-        raise RefusedImageError(Reason.UNREADABLE, "not a DICOM, PNG or JPEG file")
-    # pydicom warns of malformed values by quoting them, names and identifiers included.
+@contextmanager
+def _parsed(content: bytes, *, header_only: bool = False) -> Iterator[Dataset]:
+    # pydicom warns of malformed values by quoting them, names and identifiers included, whenever they are first read.
     with warnings.catch_warnings(action="ignore"), pydicom.config.disable_value_validation():
-        dataset = pydicom.dcmread(BytesIO(content), force=True)
+        dataset = pydicom.dcmread(BytesIO(content), force=True, stop_before_pixels=header_only)
         if "TransferSyntaxUID" not in dataset.file_meta:
             implicit, _ = dataset.original_encoding
             dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+        yield dataset
+
+
+def read_dicom(content: bytes, voi: str) -> Raster:
+    if content[128:132] != b"DICM" and not content.startswith(_GROUP_STARTS):
+        raise RefusedImageError(Reason.UNREADABLE, "not a DICOM, PNG or JPEG file")
+    with _parsed(content) as dataset:
         check_scope(dataset)
         if not dataset.get("PixelData"):
             raise RefusedImageError(Reason.CUT_SHORT, "the file ends before its PixelData does")
         check_layout(dataset)
         return Raster(decode(dataset), brightness(dataset, voi))
+
+
+def describe_dicom(content: bytes) -> dict[str, str]:
+    with _parsed(content, header_only=True) as dataset:
+        stated = {
+            "device": " ".join(str(dataset.get(tag) or "") for tag in ("Manufacturer", "ManufacturerModelName")),
+            "view": str(dataset.get("ViewPosition") or "").upper(),
+            "bit_depth": str(dataset.BitsStored),
+            "encoding": dataset.file_meta.TransferSyntaxUID.name,
+        }
+    return {name: text.strip()[:128] for name, text in stated.items() if text.strip()}

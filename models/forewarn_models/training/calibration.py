@@ -1,6 +1,4 @@
-"""Blend weights and calibration, fitted on the calibration patients, and figures from the test patients."""
-
-from collections.abc import Mapping
+"""Blend weights and calibration, fitted on the calibration patients."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +6,6 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from forewarn_models.bundle import HeldOut
 from forewarn_models.fusion import Calibration, Floats, Fusion, blend, logit
 
 # Neither part gets zero: an exam with no measurements has only its image to go on. Ties go to the most even blend.
@@ -34,8 +31,9 @@ def fit_calibration(scores: Floats, labels: Floats) -> Calibration:
     return Calibration(slope=slope / spread, intercept=intercept - slope * centre / spread)
 
 
-def fit_fusion(image: Floats, clinical: Floats, imputed: NDArray[np.bool_], labels: Floats) -> Fusion:
+def fit_fusion(image: Floats | None, clinical: Floats, imputed: NDArray[np.bool_], labels: Floats) -> Fusion:
     """The weight that maximises the mean of AUC and PR AUC, and the paper's mean imputation."""
+    weights, image = ([0.0], np.zeros(len(labels))) if image is None else (_WEIGHTS, image)
     known = ~np.isnan(labels)
     image, clinical, imputed, labels = image[known], clinical[known], imputed[known], labels[known]
     mean = float(labels.mean() if imputed.all() else clinical[~imputed].mean())
@@ -45,24 +43,10 @@ def fit_fusion(image: Floats, clinical: Floats, imputed: NDArray[np.bool_], labe
         blended = blend(weight, image, clinical)
         return float(roc_auc_score(labels, blended) + average_precision_score(labels, blended))
 
-    weight = float(max(_WEIGHTS, key=merit))
+    weight = float(max(weights, key=merit))
     return Fusion(
         image_weight=weight,
         imputed_clinical=mean,
         calibration=fit_calibration(blend(weight, image, clinical), labels),
         imputed_calibration=fit_calibration(blend(weight, image, mean), labels),
-    )
-
-
-def held_out(scores: Mapping[str, Floats], labels: Floats) -> HeldOut:
-    """`scores` holds `risk` and each part's output."""
-    known = ~np.isnan(labels)
-    truth, risk = labels[known], scores["risk"][known]
-    return HeldOut(
-        exams=len(truth),
-        events=int(truth.sum()),
-        auc={name: roc_auc_score(truth, values[known]) for name, values in scores.items()},
-        pr_auc={name: average_precision_score(truth, values[known]) for name, values in scores.items()},
-        brier=float(np.mean((risk - truth) ** 2)),
-        observed_over_expected=float(truth.sum() / risk.sum()),
     )

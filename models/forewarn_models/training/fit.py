@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from forewarn_models.bundle import HeldOut, Manifest, PartSize, seal_bundle
-from forewarn_models.ensemble import Ensemble, gbm_file, nothing_measured
-from forewarn_models.fusion import Floats, Fusion
+from forewarn_models.bundle import Manifest, PartSize, seal_bundle
+from forewarn_models.ensemble import Ensemble, ImageOutputs, gbm_file, nothing_measured
+from forewarn_models.fusion import Floats
 from forewarn_models.golden import write_golden
 from forewarn_models.serving import ServedNetwork
-from forewarn_models.training.calibration import fit_fusion, held_out
+from forewarn_models.training.calibration import fit_fusion
 from forewarn_models.training.clinical import train_booster
+from forewarn_models.training.exams import Exams
 from forewarn_models.training.export import check_export, export_network
 from forewarn_models.training.gmic import Gmic, curve_loss, window_loss
+from forewarn_models.training.held_out import with_held_out_figures
 from forewarn_models.training.loop import train_network
 from forewarn_schemas.recipe import Recipe
 from forewarn_schemas.statuses import Part
@@ -25,21 +27,6 @@ from forewarn_schemas.variables import Variable, all_features
 
 Progress = Callable[[str, int, int], None]
 _PARITY_IMAGES = 4
-
-
-@dataclass(frozen=True)
-class Exams:
-    """A row per exam. Labels have a column per target, and NaN where there is no mature label."""
-
-    patients: NDArray[np.str_]
-    parts: NDArray[np.str_]
-    tensors: list[list[Path]]
-    features: Floats
-    labels: Floats
-    curve_labels: Floats
-
-    def rows(self, part: Part) -> NDArray[np.intp]:
-        return np.flatnonzero(self.parts == part)
 
 
 @dataclass(frozen=True)
@@ -68,19 +55,25 @@ def fit_bundle(
         progress("Training the clinical models", len(boosters), len(recipe.targets))
 
     # Fusion is fitted on what will be served, not on PyTorch's outputs.
-    served = ServedNetwork(folder, "gmic", recipe.gmic, threads)
-    rows, outputs = exams.rows(Part.CALIBRATION), list[Floats]()
-    for row in rows:
-        outputs.append(np.mean([served.read(np.load(t)).outputs for t in exams.tensors[row]], axis=0, dtype=np.float64))
-        progress("Calibrating", len(outputs), len(rows))
-    image, matrix = np.array(outputs), exams.features[rows]
-    fusion: dict[str, Fusion] = {
+    served = {name: ServedNetwork(folder, name, spec, threads) for name, spec in recipe.networks.items()}
+    images: dict[int, list[ImageOutputs]] = {}
+    for row in (held := np.flatnonzero(exams.parts != Part.DEVELOPMENT).tolist()):
+        tensors = [np.load(path) for path in exams.tensors[row]]
+        images[row] = [{name: network.read(tensor).outputs for name, network in served.items()} for tensor in tensors]
+        progress("Scoring the held-out patients", len(images), len(held))
+    rows = exams.rows(Part.CALIBRATION)
+    matrix = exams.features[rows]
+    fusion = {
         target.name: fit_fusion(
-            image[:, i], np.asarray(boosters[i].predict(matrix)), nothing_measured(matrix, names), exams.labels[rows, i]
+            np.array([np.mean([float(image["gmic"][i]) for image in images[row]]) for row in rows]) if served else None,
+            np.asarray(boosters[i].predict(matrix)),
+            nothing_measured(matrix, names),
+            exams.labels[rows, i],
         )
         for i, target in enumerate(recipe.targets)
     }
 
+    months = exams.times[exams.parts != Part.TEST].astype("datetime64[M]")
     manifest = Manifest(
         recipe=recipe,
         notice=notice,
@@ -88,18 +81,20 @@ def fit_bundle(
         units={name: variable.unit for name, variable in variables.items()},
         fusion=fusion,
         parts={p: PartSize(patients=len(set(exams.patients[exams.rows(p)])), exams=len(exams.rows(p))) for p in Part},
+        fitted_period=(months.min().item(), (months.max() + 1).item() - timedelta(days=1)),
         onnx_difference=difference,
     )
     ensemble = Ensemble(folder, manifest, threads)
     write_golden(folder, ensemble)
-    seal_bundle(folder, manifest.model_copy(update={"held_out": _test(ensemble, exams, progress)}))
+    scores = {row: ensemble.score(images[row], dict(zip(names, exams.features[row], strict=True))) for row in images}
+    seal_bundle(folder, with_held_out_figures(manifest, exams, scores))
 
 
 def _fit_networks(folder: Path, recipe: Recipe, exams: Exams, progress: Progress) -> float:
-    """Train and export both networks, and return the greatest difference between ONNX and PyTorch."""
+    """Train and export the networks, and return the greatest difference between ONNX and PyTorch."""
     images = [(row, tensor) for row in exams.rows(Part.DEVELOPMENT) for tensor in exams.tensors[row]]
     rows, tensors = [row for row, _ in images], [tensor for _, tensor in images]
-    unseen = [np.load(exams.tensors[row][0]) for row in exams.rows(Part.CALIBRATION)[:_PARITY_IMAGES]]
+    unseen = [np.load(path) for row in exams.rows(Part.CALIBRATION)[:_PARITY_IMAGES] for path in exams.tensors[row]]
     tasks = {"gmic": (exams.labels, window_loss), "drc": (exams.curve_labels, curve_loss)}
     torch.manual_seed(recipe.seed)
     # Both are built first, so that a backbone that cannot be loaded shows at once.
@@ -115,20 +110,4 @@ def _fit_networks(folder: Path, recipe: Recipe, exams: Exams, progress: Progress
         differences.append(
             check_export(model, ServedNetwork(folder, name, model.spec, torch.get_num_threads()), unseen)
         )
-    return max(differences)
-
-
-def _test(ensemble: Ensemble, exams: Exams, progress: Progress) -> dict[str, HeldOut]:
-    """Score the test patients by the path that scores live exams."""
-    rows, scores = exams.rows(Part.TEST), list[dict[str, float]]()
-    for row in rows:
-        images = [ensemble.outputs(np.load(tensor)) for tensor in exams.tensors[row]]
-        scores.append(ensemble.score(images, dict(zip(ensemble.manifest.features, exams.features[row], strict=True))))
-        progress("Testing", len(scores), len(rows))
-    return {
-        target.name: held_out(
-            {part: np.array([score[f"{part}_{target.name}"] for score in scores]) for part in ("risk", "gmic", "gbm")},
-            exams.labels[rows, i],
-        )
-        for i, target in enumerate(ensemble.manifest.recipe.targets)
-    }
+    return max(differences, default=0)

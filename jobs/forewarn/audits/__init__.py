@@ -1,0 +1,1 @@
+"""Audits: stored scores against the outcomes that have matured since."""

@@ -1,0 +1,55 @@
+"""Choosing alert thresholds, and what comes of using one. A score at or above the threshold alerts."""
+
+import numpy as np
+
+from forewarn_models.statistics.bootstrap import Sample
+from forewarn_models.statistics.estimate import Curve, Estimate, Flags, Floats
+from forewarn_models.statistics.ranking import flagged_by_threshold
+from forewarn_schemas.documents import Strict
+from forewarn_schemas.recipe import ThresholdAims
+
+
+class OperatingPoint(Strict):
+    threshold: float
+    sensitivity: Estimate
+    specificity: Estimate
+    ppv: Estimate
+    npv: Estimate
+    f1: Estimate
+    alerted: Estimate  # the share of all exams
+    safely_low_risk: Estimate  # the share of all exams that neither alerted nor had an event
+
+
+def choose_thresholds(risks: Floats, events: Flags, aims: ThresholdAims) -> dict[str, float]:
+    """The highest threshold that meets each aim. `target_npv` is absent if none does."""
+    levels, true, false = flagged_by_threshold(risks, events)
+    missed, cleared = true[-1] - true, false[-1] - false
+    meets = {
+        "high_sensitivity": true >= aims.sensitivity * true[-1],
+        "youden": (index := true * false[-1] - false * true[-1]) == index.max(),
+        "target_npv": (cleared > 0) & (cleared >= aims.npv * (cleared + missed)),
+    }
+    return {name: float(levels[met.argmax()]) for name, met in meets.items() if met.any()}
+
+
+def operating_point(sample: Sample, scores: Floats, events: Flags, threshold: float) -> OperatingPoint:
+    alerts = scores >= threshold
+    tp, fp, fn, tn = sample.totals(alerts & events, alerts & ~events, ~alerts & events, ~alerts & ~events)
+    everyone = sample.patients_among(events | ~events)
+    return OperatingPoint(
+        threshold=threshold,
+        sensitivity=Estimate.of_share(tp, tp + fn, sample.patients_among(events)),
+        specificity=Estimate.of_share(tn, tn + fp, sample.patients_among(~events)),
+        ppv=Estimate.of_share(tp, tp + fp, sample.patients_among(alerts)),
+        npv=Estimate.of_share(tn, tn + fn, sample.patients_among(~alerts)),
+        f1=Estimate.of_ratio(2 * tp, 2 * tp + fp + fn),
+        alerted=Estimate.of_share(tp + fp, tp + fp + fn + tn, everyone),
+        safely_low_risk=Estimate.of_share(tn, tp + fp + fn + tn, everyone),
+    )
+
+
+def net_benefit(risks: Floats, events: Flags) -> Curve:
+    """The decision curve of Vickers and Elkin (2006). Risks of 1 give that of alerting on everyone."""
+    thresholds = np.arange(1, 81) / 100
+    true, false = (rows.sum() - np.searchsorted(np.sort(risks[rows]), thresholds) for rows in (events, ~events))
+    return Curve.of(thresholds, (true - false * thresholds / (1 - thresholds)) / len(risks))
