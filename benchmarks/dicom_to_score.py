@@ -13,10 +13,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from pydicom.pixels.utils import pixel_array
 import torch
 import typer
 from PIL import Image
+from pydicom.pixels.utils import pixel_array
 from torch import nn
 
 from forewarn_models.phantom import chest_phantom

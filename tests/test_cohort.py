@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 
 import forewarn
 import time_rules
-from warehouses import at, delivered_by, event, plain_tables, random_tables, settings_for, write_warehouse
+from warehouses import at, delivered_by, event, observation, plain_tables, random_tables, settings_for, write_warehouse
 
 
 def cohort_of(home, tables, hours, **settings):
@@ -58,6 +58,23 @@ def test_a_dead_events_feed_gives_no_negatives(tmp_path):
     tables = plain_tables("a")
     tables["events"].append(event("a", "icu", 10))
     assert cohort_of(tmp_path, tables, 1000)["label_24"].to_list() == ["pending"]
+
+
+def test_a_death_with_no_time_is_never_a_negative(tmp_path):
+    tables = plain_tables("a", "b")
+    tables["events"] += [event("other", "icu", 300), {"patient_id": "a", "kind": "death"}]
+    assert cohort_of(tmp_path, tables, 400)["label_96"].to_list() == ["censored", "negative"]
+
+
+def test_a_clinical_recipe_has_a_point_for_each_hour_with_new_labs(tmp_path):
+    tables = plain_tables("a")
+    tables["observations"] += [
+        observation("a", "ldh", v, h, d) for v, h, d in ((200, 2, 0.2), (300, 2.5, 0), (900, 1, 6))
+    ]
+    write_warehouse(tmp_path / "warehouse", tables)
+    (tmp_path / "warehouse" / "exams.csv").unlink()
+    rows = forewarn.build_cohort(settings_for(tmp_path), at(10), recipe="clinical").exams
+    assert rows.select("acquired_at", "as_of", "ldh_max").rows() == [(at(2.5), at(3), 300), (at(1), at(7), 900)]
 
 
 def test_a_site_can_serve_another_population(tmp_path):

@@ -9,7 +9,7 @@ def demo(tmp_path_factory):
 
 
 def test_the_demo_model_learns_and_is_marked_everywhere(demo):
-    assert min(target["auc"]["risk"] for target in demo["training"]["held_out"].values()) > 0.75
+    assert min(target["all_exams"]["risk"]["auc"]["value"] for target in demo["training"]["held_out"].values()) > 0.75
     assert {"NOT FOR CLINICAL USE" in row["notice"] for row in (*demo["worklist"], *demo["runs"])} == {True}
     for command in ("status", "worklist"):
         assert "NOT FOR CLINICAL USE" in run(command, "--config", demo["config"]).stdout

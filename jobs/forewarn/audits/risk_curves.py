@@ -32,7 +32,7 @@ def survival(cases: Cases, score_at: Mapping[float, str], is_curve: bool) -> Sur
         # A score that came after a time had nothing to say of it.
         times={f"{at:g}": _at(cases[cases.numbers("delay") < at], name, at, is_curve) for at, name in score_at.items()},
         groups=groups,
-        log_rank=log_rank(third, hours, cases.events, cases.sample.patients),
+        log_rank=log_rank(cases.sample, third, hours, cases.events),
     )
 
 

@@ -78,7 +78,11 @@ def read_scores(ledger: Ledger, track: Track, settings: Settings, as_of: datetim
         .then(pl.lit(CountedAs.LATE.value))
         .otherwise(pl.lit(CountedAs.FOLLOWED.value))
     )
-    found = found.with_columns(counted_as=counted_as.cast(pl.Categorical), is_first=is_first_of_stay(), in_test_set=pl.col("patient_id").is_in(split.filter(part=Part.TEST.value)["patient_id"].implode()))
+    found = found.with_columns(
+        counted_as=counted_as.cast(pl.Categorical),
+        is_first=is_first_of_stay(),
+        in_test_set=pl.col("patient_id").is_in(split.filter(part=Part.TEST.value)["patient_id"].implode()),
+    )
     if live:  # A prospective score predicts only what came after it was stored.
         found = found.with_columns(
             as_of=pl.when(counted_as=CountedAs.FOLLOWED.value).then("scored_at").otherwise("as_of")

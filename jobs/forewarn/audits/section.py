@@ -1,6 +1,7 @@
 """The figures of one track: the prospective scores, or the backfilled ones."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -44,7 +45,7 @@ class TrackAudit:
         )
         self._rows = scores.rows.with_columns(
             day=pl.col("occurred_at").dt.convert_time_zone(zone.key if zone else "UTC").dt.date(),
-            delay=(pl.col("as_of") - pl.col("occurred_at")).dt.total_seconds() / 3600,
+            delay=(pl.col("as_of") - pl.col("occurred_at")) / timedelta(hours=1),
             news2=news2.news2({name: scores.rows[name].to_numpy() for name in news2.PARTS}),
         )
         # Those counted apart have draws of their own, so that they cannot move the others' intervals at all.

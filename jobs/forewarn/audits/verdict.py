@@ -48,7 +48,10 @@ def verdict(cases: Cases, manifest: Manifest) -> Verdict:
             "number of new events to show that it is holding; a large fall would still show. "
             "Retrain it on more patients."
         )
-    left_out = {"of the test patients themselves": retested, "made under other population rules": ~as_tested & ~retested}
+    left_out = {
+        "of the test patients themselves": retested,
+        "made under other population rules": ~as_tested & ~retested,
+    }
     sentences += [f"This leaves out {rows.sum():,} scores {why}." for why, rows in left_out.items() if rows.any()]
     return Verdict(
         finding=finding,
@@ -60,8 +63,10 @@ def verdict(cases: Cases, manifest: Manifest) -> Verdict:
 
 
 def _findings(finding: Finding, periods: list[Evidence], events: int, reference: Evidence, margins: Margins) -> str:
+    if not events:
+        return "No patient with a mature outcome has had an event yet."
     if not periods:
-        return f"So far, {events:,} patients have a mature outcome with an event."
+        return f"Only {events:,} patients with a mature outcome have had an event so far."
     spans = list(zip(("Over the whole period", f"In the last {RECENT_WEEKS} weeks"), periods, strict=False))
     for span, period in spans:
         if criteria := rules.failed(period, reference, margins):

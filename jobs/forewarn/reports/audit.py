@@ -111,7 +111,7 @@ def _over_time(panel: Axes, figures: Performance, name: Namer, target: str) -> N
         if place == 0:
             panel.fill_between(days, low, high, alpha=0.15, linewidth=0)
     panel.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=5))
-    panel.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
+    panel.xaxis.set_major_formatter(ConciseDateFormatter(ticks, show_offset=False))
     panel.set(title=f"AUC, {target}", xlabel="Period starting")
 
 

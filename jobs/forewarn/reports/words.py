@@ -10,7 +10,7 @@ _TITLES = {
     "youden": "Youden",
     "target_npv": "Target NPV",
     "late": "stored over 2 hours late",
-    "fitted": "patients the model was fitted on",
+    "fitted": "from patients the model was fitted on",
     "spo2": "oxygen saturation",
     "systolic_bp": "systolic pressure",
     "icu": "ICU",

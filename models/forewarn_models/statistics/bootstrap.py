@@ -9,12 +9,23 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike, NDArray
 
-from forewarn_models.statistics.estimate import MIN_EVENTS, Flags, Floats, Integers
+from forewarn_models.statistics.estimate import MIN_EVENTS, Estimate, Flags, Floats, Integers
 
 DRAWS = 1000
 _DRAWS_AT_ONCE = 40
 _PATIENTS_AT_ONCE = 1024
 Sums = NDArray[np.floating[Any]]  # a column per draw
+
+
+def ratio(above: Floats, below: Floats) -> Floats:
+    """NaN in a draw that has nothing below."""
+    return above / np.where(below > 0, below, np.nan)
+
+
+def degrees(patients: Integers, *classes: Flags) -> float:
+    """Satterthwaite's degrees of freedom of the poorest class: few, if a few patients hold most of its rows."""
+    squares = [np.bincount(patients[rows]).astype(np.float64) ** 2 for rows in classes]
+    return float(min(max(2, each.sum() ** 2 / max(1, each @ each)) for each in squares))
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,31 @@ class Sample:
 
     def can_estimate(self, events: Flags) -> bool:
         return min(self.patients_among(events), self.patients_among(~events)) >= MIN_EVENTS
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool(np.bincount(self.patients).max() > 1)
+
+    def estimate(self, draws: Floats, *classes: Flags) -> Estimate:
+        """The percentile interval, widened as Student's is over the normal (Hesterberg, 2015).
+
+        Plain percentiles take the spread between patients as known, and cover too seldom when events are few.
+        """
+        defined = draws[1:][np.isfinite(draws[1:])]
+        if not np.isfinite(draws[0]) or len(defined) < 0.95 * DRAWS:
+            return Estimate()
+        tail = scipy.special.ndtr(scipy.special.stdtrit(degrees(self.patients, *classes), 0.025))
+        low, high = np.quantile(defined, [tail, 1 - tail], method="weibull")
+        return Estimate(value=draws[0], low=low, high=high)
+
+    def share(self, part: Floats, whole: Floats, rows: Flags) -> Estimate:
+        """Of `rows`. A share of none or all never varies between draws, so it takes the exact binomial limit."""
+        if (patients := self.patients_among(rows)) < MIN_EVENTS:
+            return Estimate()
+        limit = 0.025 ** (1 / patients)
+        if part[0] in (0, whole[0]):
+            return Estimate(value=1, low=limit, high=1) if part[0] else Estimate(value=0, low=0, high=1 - limit)
+        return self.estimate(ratio(part, whole), rows)
 
     @cached_property
     def _own(self) -> tuple[Integers, Integers]:

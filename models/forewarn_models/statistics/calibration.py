@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 
 from forewarn_models.fusion import logit
-from forewarn_models.statistics.bootstrap import Sample
+from forewarn_models.statistics.bootstrap import Sample, ratio
 from forewarn_models.statistics.estimate import Estimate, Flags, Floats
 from forewarn_schemas.documents import Strict
 
@@ -26,7 +26,7 @@ class CalibrationFigures(Strict):
 
 
 def observed_over_expected(sample: Sample, risks: Floats, events: Flags) -> Estimate:
-    return Estimate.of_ratio(*sample.totals(events, risks)) if sample.can_estimate(events) else Estimate()
+    return sample.estimate(ratio(*sample.totals(events, risks)), events) if sample.can_estimate(events) else Estimate()
 
 
 def deciles(sample: Sample, risks: Floats, events: Flags) -> tuple[Bin, ...]:
@@ -38,7 +38,7 @@ def deciles(sample: Sample, risks: Floats, events: Flags) -> tuple[Bin, ...]:
         Bin(
             exams=int((bins == i).sum()),
             predicted=risks[bins == i].mean(),
-            observed=Estimate.of_share(sums[count + i], sums[i] + sums[count + i], sample.patients_among(bins == i)),
+            observed=sample.share(sums[count + i], sums[i] + sums[count + i], bins == i),
         )
         for i in range(count)
     )
@@ -62,7 +62,7 @@ def _coefficient(sample: Sample, design: Floats, offset: Floats, events: Flags) 
         if np.abs(step).max() < 1e-7:
             sums = sample.totals(*gradients, *(one * other for one in spread for other in design)).T
             steps = np.linalg.pinv(sums[:, size:].reshape(-1, size, size)) @ sums[:, :size, None]
-            return Estimate.of(fit[-1] + steps[:, -1, 0])
+            return sample.estimate(fit[-1] + steps[:, -1, 0], events, ~events)
         while np.abs(step).max() > 0.1 and loss(fit + step) > loss(fit):
             step /= 2
         fit += step
@@ -75,7 +75,7 @@ def calibration(sample: Sample, risks: Floats, events: Flags) -> CalibrationFigu
     odds, ones = logit(risks), np.ones(len(risks))
     return CalibrationFigures(
         observed_over_expected=observed_over_expected(sample, risks, events),
-        brier=Estimate.of_ratio(*sample.totals((risks - events) ** 2, ones)),
+        brier=sample.estimate(ratio(*sample.totals((risks - events) ** 2, ones)), events, ~events),
         slope=_coefficient(sample, np.stack([ones, odds]), 0 * odds, events),
         intercept=_coefficient(sample, ones[None], odds, events),
         bins=deciles(sample, risks, events),

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from forewarn_models.statistics.bootstrap import Sample
+from forewarn_models.statistics.bootstrap import Sample, degrees
 from forewarn_models.statistics.estimate import Estimate, Flags, Floats, Integers
 from forewarn_models.statistics.ranking import count_below, ranking_draws
 from forewarn_schemas.documents import Strict
@@ -23,10 +23,11 @@ class Comparison(Strict):
 
 def placements(scores: Floats, events: Flags) -> Floats:
     """The share of the other class that each row is rightly ranked against. Either class's mean is the AUC."""
-    cases, controls = scores[events], scores[~events]
+    order = np.argsort(scores)
+    cases, controls = order[events[order]], order[~events[order]]
     result = np.empty(len(scores))
-    result[events] = count_below(np.sort(controls), cases) / len(controls)
-    result[~events] = 1 - count_below(np.sort(cases), controls) / len(cases)
+    result[cases] = count_below(scores[controls], scores[cases]) / len(controls)
+    result[controls] = 1 - count_below(scores[cases], scores[controls]) / len(cases)
     return result
 
 
@@ -51,12 +52,13 @@ def compare(sample: Sample, scores: Floats, other: Floats, events: Flags) -> Com
     gaps = placements(scores, events) - placements(other, events)
     gap, variance = float(gaps[events].mean()), auc_variance(gaps, events, sample.patients)
     z = gap / variance**0.5 if variance > 0 else 0 if gap == 0 else None
+    freedom = degrees(sample.patients, events, ~events) if sample.has_repeats else np.inf
     return Comparison(
         exams=len(scores),
-        auc=Estimate.of(own[0]),
-        other_auc=Estimate.of(others[0]),
-        auc_difference=Estimate.of(own[0] - others[0]),
-        pr_auc_difference=Estimate.of(own[1] - others[1]),
+        auc=sample.estimate(own[0], events, ~events),
+        other_auc=sample.estimate(others[0], events, ~events),
+        auc_difference=sample.estimate(own[0] - others[0], events, ~events),
+        pr_auc_difference=sample.estimate(own[1] - others[1], events, ~events),
         z=z,
-        p=None if z is None else 2 * scipy.special.ndtr(-abs(z)),
+        p=None if z is None else 2 * scipy.special.stdtr(freedom, -abs(z)),
     )

@@ -54,7 +54,9 @@ def ranking(sample: Sample, scores: Floats, events: Flags) -> Ranking:
     if not sample.can_estimate(events):
         return Ranking(exams=len(scores))
     auc, pr_auc = ranking_draws(sample, scores, events)
-    return Ranking(exams=len(scores), auc=Estimate.of(auc), pr_auc=Estimate.of(pr_auc))
+    return Ranking(
+        exams=len(scores), auc=sample.estimate(auc, events, ~events), pr_auc=sample.estimate(pr_auc, events, ~events)
+    )
 
 
 def flagged_by_threshold(scores: Floats, events: Flags) -> tuple[Floats, Integers, Integers]:

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from forewarn_models.statistics.bootstrap import Sample
+from forewarn_models.statistics.bootstrap import Sample, ratio
 from forewarn_models.statistics.estimate import Estimate, Flags, Floats, Integers
 from forewarn_models.statistics.ranking import count_below, ranking_draws
 from forewarn_schemas.documents import Strict
@@ -18,7 +18,7 @@ class LogRank(Strict):
 def _order(times: Floats, events: Flags) -> Integers:
     """Ranks of the times, in which an event comes before a censoring at the same time."""
     ends = np.unique(times[events])
-    return np.asarray(np.searchsorted(ends, times) + np.searchsorted(ends, times, "right"))
+    return np.asarray(2 * np.searchsorted(ends, times, "right") - events)
 
 
 def concordance(sample: Sample, scores: Floats, times: Floats, events: Flags) -> Estimate:
@@ -42,8 +42,7 @@ def concordance(sample: Sample, scores: Floats, times: Floats, events: Flags) ->
     after = len(order) - np.searchsorted(np.sort(order), order, "right")
     comparable = events * after + np.searchsorted(np.sort(order[events]), order)
     right, known = sample.totals(concordant, comparable.astype(np.float64))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return Estimate.of(np.clip((right - right[0] / 2) / (known - known[0] / 2), 0, 1))
+    return sample.estimate(np.clip(ratio(right - right[0] / 2, known - known[0] / 2), 0, 1), events)
 
 
 def kaplan_meier(times: Floats, events: Flags, at: Floats) -> Floats:
@@ -62,10 +61,12 @@ def time_dependent_auc(sample: Sample, scores: Floats, times: Floats, events: Fl
     order = _order(times, events).astype(np.float64)
     weights = np.ones(len(times))
     weights[cases] = 1 / kaplan_meier(order, ~events, order[cases])
-    return Estimate.of(ranking_draws(sample[known], scores[known], cases[known], weights[known])[0])
+    return sample.estimate(
+        ranking_draws(sample[known], scores[known], cases[known], weights[known])[0], cases, known & ~cases
+    )
 
 
-def log_rank(groups: Integers, times: Floats, events: Flags, patients: Integers) -> LogRank | None:
+def log_rank(sample: Sample, groups: Integers, times: Floats, events: Flags) -> LogRank | None:
     """The usual test if each patient has one row, and otherwise its robust form (Lin and Wei, 1989), by patient."""
     members = np.array([groups == group for group in np.unique(groups)[1:]])
     if not len(members) or not events.any():
@@ -76,14 +77,14 @@ def log_rank(groups: Integers, times: Floats, events: Flags, patients: Integers)
     )
     shares = np.array(within) / at_risk
     excess = members[:, events].sum(axis=1) - shares @ deaths
-    if np.bincount(patients).max() == 1:
+    if not sample.has_repeats:
         spread = shares * deaths * (at_risk - deaths) / np.maximum(at_risk - 1, 1)
         variance = np.diag(spread.sum(axis=1)) - spread @ shares.T
     else:
         passed, hazard = np.searchsorted(ends, times, "right"), deaths / at_risk
         exposure, expected = np.append(0, hazard.cumsum()), np.pad((shares * hazard).cumsum(axis=1), [(0, 0), (1, 0)])
         residuals = events * (members - shares[:, passed - 1]) - (members * exposure[passed] - expected[:, passed])
-        by_patient = np.array([np.bincount(patients, row) for row in residuals])
+        by_patient = np.array([np.bincount(sample.patients, row) for row in residuals])
         variance = by_patient @ by_patient.T
     statistic = float(excess @ np.linalg.pinv(variance) @ excess)
     return LogRank(chi_squared=statistic, degrees=len(members), p=scipy.special.chdtrc(len(members), statistic))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from forewarn_models.statistics.bootstrap import Sample
+from forewarn_models.statistics.bootstrap import Sample, ratio
 from forewarn_models.statistics.estimate import Curve, Estimate, Flags, Floats
 from forewarn_models.statistics.ranking import flagged_by_threshold
 from forewarn_schemas.documents import Strict
@@ -35,16 +35,16 @@ def choose_thresholds(risks: Floats, events: Flags, aims: ThresholdAims) -> dict
 def operating_point(sample: Sample, scores: Floats, events: Flags, threshold: float) -> OperatingPoint:
     alerts = scores >= threshold
     tp, fp, fn, tn = sample.totals(alerts & events, alerts & ~events, ~alerts & events, ~alerts & ~events)
-    everyone = sample.patients_among(events | ~events)
+    everyone = events | ~events
     return OperatingPoint(
         threshold=threshold,
-        sensitivity=Estimate.of_share(tp, tp + fn, sample.patients_among(events)),
-        specificity=Estimate.of_share(tn, tn + fp, sample.patients_among(~events)),
-        ppv=Estimate.of_share(tp, tp + fp, sample.patients_among(alerts)),
-        npv=Estimate.of_share(tn, tn + fn, sample.patients_among(~alerts)),
-        f1=Estimate.of_ratio(2 * tp, 2 * tp + fp + fn),
-        alerted=Estimate.of_share(tp + fp, tp + fp + fn + tn, everyone),
-        safely_low_risk=Estimate.of_share(tn, tp + fp + fn + tn, everyone),
+        sensitivity=sample.share(tp, tp + fn, events),
+        specificity=sample.share(tn, tn + fp, ~events),
+        ppv=sample.share(tp, tp + fp, alerts),
+        npv=sample.share(tn, tn + fn, ~alerts),
+        f1=sample.estimate(ratio(2 * tp, 2 * tp + fp + fn), events),
+        alerted=sample.share(tp + fp, tp + fp + fn + tn, everyone),
+        safely_low_risk=sample.share(tn, tp + fp + fn + tn, everyone),
     )
 
 

@@ -7,15 +7,18 @@ from enum import StrEnum
 import numpy as np
 import scipy
 
+from forewarn_models.statistics.bootstrap import degrees
 from forewarn_models.statistics.delong import auc_variance, placements
 from forewarn_models.statistics.estimate import MIN_EVENTS, Flags, Floats, Integers
 from forewarn_schemas.documents import Strict
 from forewarn_schemas.recipe import Margins
 
 RECENT_WEEKS = 13
-Z_HOLDING = 1.645  # one-sided 5%
-# Wide enough for a look every week, at both criteria and both periods: see benchmarks/verdict.py.
-Z_DEGRADED = 2.8
+# The quantiles of a loss, for the error of the audited figure and for that of the reference.
+_AS_IT_IS = (0.5, 0.5)
+_AT_WORST = (0.95, 0.95)
+# The audited figure gets a fresh chance to mislead every week, and the reference only one: see benchmarks/verdict.py.
+_AT_BEST = (0.001, 0.015)
 _MOST_EVENTS = 100_000
 _FIGURES = ("auc", "observed_over_expected")
 
@@ -30,6 +33,7 @@ class Evidence(Strict):
     """What a set of exams says of both criteria. Errors are standard errors, by patient."""
 
     events: int  # patients with one
+    degrees: float  # of freedom
     auc: float
     logit_auc_error: float
     observed_over_expected: float
@@ -43,7 +47,7 @@ class Evidence(Strict):
         """The same figures, as precise as they would be with so many events."""
         scale = math.sqrt(self.events / events)
         errors = {"logit_auc_error": self.logit_auc_error * scale, "log_ratio_error": self.log_ratio_error * scale}
-        return self.model_copy(update={"events": events, **errors})
+        return self.model_copy(update={"events": events, "degrees": self.degrees / scale**2, **errors})
 
 
 def evidence(patients: Integers, risks: Floats, events: Flags) -> Evidence | None:
@@ -60,6 +64,7 @@ def evidence(patients: Integers, risks: Floats, events: Flags) -> Evidence | Non
     influence = np.bincount(patients, events / events.sum() - risks / risks.sum())
     return Evidence(
         events=cases,
+        degrees=degrees(patients, events, ~events),
         auc=auc,
         logit_auc_error=error / (auc * (1 - auc)),
         observed_over_expected=events.sum() / risks.sum(),
@@ -76,41 +81,36 @@ def periods(patients: Integers, risks: Floats, events: Flags, weeks: Floats) -> 
     return [whole, latest] if latest else [whole]
 
 
-def auc_loss(now: Evidence, reference: Evidence, z: float) -> float:
-    """The fall in AUC, or a limit of it `z` errors away, from the limits of both figures (Zou and Donner, 2008)."""
-    reach = math.hypot(reference.auc_limit(z) - reference.auc, now.auc - now.auc_limit(-z))
-    return reference.auc - now.auc + math.copysign(reach, z)
+def _losses(now: Evidence, reference: Evidence, chances: tuple[float, float]) -> dict[str, float]:
+    """Each criterion's loss, or a limit of it that joins a limit of each figure (Zou and Donner, 2008).
 
-
-def calibration_loss(now: Evidence, reference: Evidence, z: float) -> float:
-    """The log of the factor by which observed over expected lies outside the span from the reference's to 1."""
+    The loss of calibration is the log of the factor by which observed over expected lies outside the span from the
+    reference's to 1: coming closer to 1 is no loss.
+    """
+    own, theirs = (float(scipy.special.stdtrit(e.degrees, c)) for e, c in zip((now, reference), chances, strict=True))
     ratio, before = math.log(now.observed_over_expected), math.log(reference.observed_over_expected)
-    return max(ratio - max(before, 0), min(before, 0) - ratio) + z * math.hypot(
-        now.log_ratio_error, reference.log_ratio_error
-    )
-
-
-def _criteria(now: Evidence, reference: Evidence, margins: Margins, z: float) -> dict[str, tuple[float, float]]:
+    auc_reach = math.hypot(now.auc - now.auc_limit(-own), reference.auc_limit(theirs) - reference.auc)
+    ratio_reach = math.hypot(own * now.log_ratio_error, theirs * reference.log_ratio_error)
     return {
-        "auc": (auc_loss(now, reference, z), margins.auc),
-        "calibration": (calibration_loss(now, reference, z), math.log(margins.observed_over_expected)),
+        "auc": reference.auc - now.auc + math.copysign(auc_reach, own),
+        "calibration": max(ratio - max(before, 0), min(before, 0) - ratio) + math.copysign(ratio_reach, own),
     }
 
 
-def beyond_margin(now: Evidence, reference: Evidence, margins: Margins, z: float = 0) -> list[str]:
-    return [name for name, (loss, margin) in _criteria(now, reference, margins, z).items() if loss >= margin]
+def beyond_margin(now: Evidence, reference: Evidence, margins: Margins, chances: tuple[float, float] = _AS_IT_IS) -> list[str]:
+    allowed = {"auc": margins.auc, "calibration": math.log(margins.observed_over_expected)}
+    return [name for name, loss in _losses(now, reference, chances).items() if loss >= allowed[name]]
 
 
 def failed(now: Evidence, reference: Evidence, margins: Margins) -> list[str]:
     """The criteria that are worse by more than the margin, and surely worse."""
-    at_best = _criteria(now, reference, margins, -Z_DEGRADED)
-    return [name for name in beyond_margin(now, reference, margins) if at_best[name][0] > 0]
+    return [name for name in beyond_margin(now, reference, margins) if _losses(now, reference, _AT_BEST)[name] > 0]
 
 
 def judge(periods: Sequence[Evidence], reference: Evidence, margins: Margins) -> Finding:
     if any(failed(period, reference, margins) for period in periods):
         return Finding.DEGRADED
-    if not periods or beyond_margin(periods[0], reference, margins, Z_HOLDING):
+    if not periods or beyond_margin(periods[0], reference, margins, _AT_WORST):
         return Finding.TOO_EARLY
     return Finding.TOO_EARLY if beyond_margin(periods[-1], reference, margins) else Finding.HOLDING
 
