@@ -1,5 +1,6 @@
 """Opening a page in Chromium, with the network off."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
@@ -15,7 +16,9 @@ def opened(path):
         pytest.skip("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = binary
-    for flag in ("--headless", "--no-sandbox", "--disable-background-networking", "--window-size=1100,900"):
+    quiet = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run")
+    as_root = ["--no-sandbox"] * (os.geteuid() == 0)
+    for flag in ("--headless", "--window-size=1100,900", *quiet, *as_root):
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as page:

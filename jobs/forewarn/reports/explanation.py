@@ -82,7 +82,13 @@ def _image_charts(image: NDArray[np.uint16], reading: Reading, recipe: Recipe, n
                 Rectangle((column, row), side, side, fill=False, edgecolor="#f0e442", clip_on=False)
             )
             whole.panels[0].text(
-                column + side / 20, row + side / 20, str(number), color="#f0e442", va="top", weight="bold", backgroundcolor="black"
+                column + side / 20,
+                row + side / 20,
+                str(number),
+                color="#f0e442",
+                va="top",
+                weight="bold",
+                backgroundcolor="black",
             )
         for panel in (*whole.panels, *maps.panels, *patches.panels):
             panel.set_axis_off()

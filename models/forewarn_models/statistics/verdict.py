@@ -18,7 +18,7 @@ RECENT_WEEKS = 13
 _AS_IT_IS = (0.5, 0.5)
 _AT_WORST = (0.95, 0.95)
 # The audited figure gets a fresh chance to mislead every week, and the reference only one: see benchmarks/verdict.py.
-_AT_BEST = (0.001, 0.015)
+_AT_BEST = (0.001, 0.025)
 _MOST_EVENTS = 100_000
 _FIGURES = ("auc", "observed_over_expected")
 
@@ -97,7 +97,9 @@ def _losses(now: Evidence, reference: Evidence, chances: tuple[float, float]) ->
     }
 
 
-def beyond_margin(now: Evidence, reference: Evidence, margins: Margins, chances: tuple[float, float] = _AS_IT_IS) -> list[str]:
+def beyond_margin(
+    now: Evidence, reference: Evidence, margins: Margins, chances: tuple[float, float] = _AS_IT_IS
+) -> list[str]:
     allowed = {"auc": margins.auc, "calibration": math.log(margins.observed_over_expected)}
     return [name for name, loss in _losses(now, reference, chances).items() if loss >= allowed[name]]
 
