@@ -19,7 +19,7 @@ import forewarn
     tags=["forewarn"],
 )
 def forewarn_backfill() -> None:
-    @task
+    @task(multiple_outputs=False)
     def backfill() -> dict[str, Any]:
         params = get_current_context()["params"]
         settings = forewarn.load_settings()

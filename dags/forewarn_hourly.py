@@ -18,7 +18,7 @@ import forewarn
     tags=["forewarn"],
 )
 def forewarn_hourly() -> None:
-    @task
+    @task(multiple_outputs=False)
     def score(data_interval_end: datetime | None = None) -> dict[str, Any]:
         summary = forewarn.score(forewarn.load_settings(), data_interval_end, progress=forewarn.log_progress())
         print(summary.message)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lifelines.utils import concordance_index
+from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 import forewarn
@@ -35,7 +36,11 @@ def test_the_command_gives_the_documented_figures_without_spark(tmp_path):
     assert found["auc"]["value"] == pytest.approx(roc_auc_score(ROWS["events"], ROWS["risks"]))
     assert found["c_index"]["value"] == pytest.approx(concordance_index(ROWS["hours"], -ROWS["risks"], ROWS["events"]))
     assert found["pr_auc"]["low"] < found["pr_auc"]["value"] < found["pr_auc"]["high"]
-    assert abs(found["comparison"]["z"]) < 2 and found["comparison"]["p"] > 0.05
+    compared = found["comparison"]
+    gap = found["auc"]["value"] - roc_auc_score(ROWS["events"], ROWS["other"])
+    drawn_error = (compared["auc_difference"]["high"] - compared["auc_difference"]["low"]) / 3.92
+    assert compared["z"] == pytest.approx(gap / drawn_error, rel=0.1)
+    assert compared["p"] == pytest.approx(2 * norm.sf(abs(compared["z"])), abs=0.005)
     plain = run(*options, PYTHONPROFILEIMPORTTIME="1")
     assert "each taken as its own patient" in plain.stdout
     assert "pyspark" not in plain.stderr
