@@ -22,7 +22,7 @@ from torch import nn
 from forewarn_models.phantom import chest_phantom
 from forewarn_models.radiograph import preprocess
 from forewarn_models.radiograph.writing import compress_lossless, encoded, radiograph_dataset
-from forewarn_models.serving import ServedNetwork
+from forewarn_models.serving import Committee, ServedNetwork
 from forewarn_models.training.export import export_network
 from forewarn_models.training.gmic import Gmic
 from forewarn_schemas.recipe import DEFAULT_RECIPE, load_recipe
@@ -69,7 +69,8 @@ class ForewarnsWay:
     def __init__(self, folder: Path) -> None:
         for name, spec in RECIPE.networks.items():
             export_network(Gmic(spec, OUTPUTS[name]).eval(), folder, name)
-        self.networks = [ServedNetwork(folder, name, spec, threads=1) for name, spec in RECIPE.networks.items()]
+        members = (ServedNetwork(folder, name, 0, spec, threads=1) for name, spec in RECIPE.networks.items())
+        self.networks = [Committee([member], RECIPE.augmentation, False) for member in members]
 
     def __call__(self, content: bytes) -> list[np.ndarray]:
         tensor = preprocess(content, RECIPE.preprocessing)

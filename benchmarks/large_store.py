@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from forewarn.store.ledger import Ledger
-from forewarn.store.tables import NUMBERS, SCORES, SPLITS, STATUSES, LedgerTable
+from forewarn.store.tables import SCORES, SPLITS, STATUSES, LedgerTable
+from forewarn.tabular import as_map
 from forewarn_models.bundle import digest, open_bundle
 from forewarn_schemas.config import Settings
 from repeat_exams import repeat_exams
@@ -62,8 +63,8 @@ def large_store(home: Path, model: Path, count: int, days: int = 364, blur: floa
             setting=pl.lit("ed"),
             occurred_at="acquired_at",
             scored_at=stored_at,
-            outputs=_as_map(outputs),
-            features=_as_map(features),
+            outputs=as_map(outputs),
+            features=as_map(features),
             clinical_imputed=False,
             approximate=False,
             population=pl.lit(digest(recipe.population.model_dump())),
@@ -75,10 +76,6 @@ def large_store(home: Path, model: Path, count: int, days: int = 364, blur: floa
             shared.with_columns(sequence=1, status=pl.lit("scored"), hour="as_of", recorded_at=stored_at),
         )
     return Settings.model_validate({"source": {"path": home / "warehouse"}, "store": {"path": home / "store"}})
-
-
-def _as_map(columns: dict[str, pl.Expr]) -> pl.Expr:
-    return pl.concat_list(pl.struct(key=pl.lit(name), value=values) for name, values in columns.items()).cast(NUMBERS)
 
 
 def _append(ledger: Ledger, table: LedgerTable, rows: pl.DataFrame) -> None:

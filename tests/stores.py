@@ -18,6 +18,7 @@ def resealed(model, target, **changes):
     )
     changes |= {
         "held_out": manifest.held_out | {"96": reference},
+        "test_settings": (),
         "thresholds": {t: {"youden": 0.2} for t in manifest.held_out},
     }
     (target / SEAL).unlink()

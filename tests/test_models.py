@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression
 import forewarn
 from forewarn_models.bundle import open_bundle
 from forewarn_models.ensemble import Ensemble
-from forewarn_models.fusion import logit
+from forewarn_models.fusion import logit, risk_curve
 from forewarn_models.patches import locate_patches
 from forewarn_models.phantom import chest_phantom
-from forewarn_models.serving import ServedNetwork
+from forewarn_models.radiograph.tensor import network_input
 from forewarn_models.training.calibration import fit_calibration, fit_fusion
 from forewarn_models.training.clinical import train_booster
 from forewarn_models.training.export import check_export, export_network
@@ -40,10 +40,9 @@ def test_onnx_agrees_with_pytorch_at_the_papers_sizes(tmp_path):
             torch.nn.init.uniform_(module.weight, 0.5, 1.5)
     tensor = chest_phantom(np.random.default_rng(0), 0.7, 1024, 1024) * 16
     torch.optim.swa_utils.update_bn([torch.from_numpy(tensor / 65535).float()[None, None]], network)
-    export_network(network.eval(), tmp_path, "gmic")
-    served = ServedNetwork(tmp_path, "gmic", PAPER.gmic, 1)
+    served = export_network(network.eval(), tmp_path, "gmic")
     assert check_export(network, served, [tensor]) < 1e-4
-    reading = served.read(tensor)
+    reading = served.read(network_input(tensor, 1024))
     assert (reading.saliency.shape, reading.corners.shape, PAPER.gmic.patch_size) == ((4, 32, 32), (6, 2), 224)
 
 
@@ -90,7 +89,7 @@ def test_calibration_agrees_with_logistic_regression_and_the_blend_favours_the_b
     labels = (rng.random(5000) < scores**2).astype(float)
     expected, got = LogisticRegression(C=1e9).fit(logit(scores)[:, None], labels), fit_calibration(scores, labels)
     assert (got.slope, got.intercept) == pytest.approx((expected.coef_.item(), expected.intercept_.item()), abs=0.02)
-    assert fit_fusion(scores, noise, np.zeros(5000, dtype=bool), labels).image_weight > 0.8
+    assert fit_fusion(scores, noise, labels)[0].image_weight > 0.8
 
 
 def test_a_missing_value_is_not_read_as_zero():
@@ -102,9 +101,14 @@ def test_a_missing_value_is_not_read_as_zero():
 def test_the_split_keeps_patients_whole_and_ignores_row_order():
     rng = np.random.default_rng(0)
     patients, labels = rng.integers(0, 400, 1000).astype(str), (rng.random((1000, 4)) < 0.2) * 1.0
-    parts = split_patients(list(patients), labels, PAPER)
+    times = np.datetime64("2020-01-01") + patients.astype(int) + rng.integers(0, 30, 1000)
+    parts = split_patients(patients, labels, times, PAPER)
     assert len(set(zip(patients, parts, strict=True))) == len(set(patients))
-    assert split_patients(list(patients[::-1]), labels[::-1], PAPER) == parts[::-1]
+    assert (split_patients(patients[::-1], labels[::-1], times[::-1], PAPER) == parts[::-1]).all()
+    parts = split_patients(patients, labels, times, PAPER.changed({"split": {"by": "time"}}))
+    fitted = np.isin(parts, ["development", "calibration"])
+    assert times[fitted].max() < times[parts == "test"].min()
+    assert not set(patients[parts != "test"]) & set(patients[parts == "test"])
 
 
 def test_training_refuses_too_few_events_and_never_overwrites(trained, tmp_path):
@@ -126,22 +130,22 @@ def ensemble(model):
     st.dictionaries(st.sampled_from(["spo2", "age"]), st.floats(20, 100)),
 )
 def test_risks_never_fall_as_the_horizon_grows(ensemble, outputs, features):
-    scores = ensemble.score([{"gmic": np.array(outputs[:4]), "drc": np.array(outputs[4:])}], features)
+    scores = ensemble.score([{"gmic": np.array(outputs[:4]), "drc": risk_curve(np.array(outputs[4:]))}], features)
     for prefix in ("risk", "curve"):
         values = [value for name, value in scores.items() if name.startswith(prefix)]
         assert values == sorted(values)
 
 
 def test_a_bundle_holds_no_pickle_or_path_and_says_that_it_is_synthetic(model):
-    assert {path.suffix for path in model.iterdir()} == {".onnx", ".txt", ".json", ".dcm"}
+    assert {path.suffix for path in model.iterdir()} == {".onnx", ".txt", ".json", ".dcm", ".html"}
     assert not any(sys.prefix.encode() in path.read_bytes() for path in model.iterdir())
     assert "NOT FOR CLINICAL USE" in open_bundle(model).manifest.notice
 
 
 def test_an_altered_bundle_is_refused(model_copy):
-    with (model_copy / "gbm_24.txt").open("a") as file:
+    with (model_copy / "gbm_24_0.txt").open("a") as file:
         file.write("\n")
-    with pytest.raises(BundleError, match=r"altered \(gbm_24.txt\)"):
+    with pytest.raises(BundleError, match=r"altered \(gbm_24_0.txt\)"):
         open_bundle(model_copy)
 
 

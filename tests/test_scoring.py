@@ -118,7 +118,7 @@ def test_bad_exams_get_reasons_and_the_run_goes_on(tmp_path, model):
     assert forewarn.requeue(settings, reason="cut_short") == 1
     assert forewarn.score(settings, at(50)).changes == {"scored": 2, "quarantined: image_missing": 1}
     assert forewarn.export(settings)["as_of"].unique().to_list() == [at(2)]
-    assert len(forewarn.export(settings, table="image_outputs")) == 4  # two distinct images, through two networks
+    assert len(forewarn.export(settings, table="image_outputs")) == 6  # two images: their pixels, and two networks
 
 
 def test_reconciliation_finds_an_exam_that_arrives_backdated(tmp_path, model):

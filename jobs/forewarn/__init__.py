@@ -16,29 +16,50 @@ if TYPE_CHECKING:
     from forewarn.images import predict as predict
     from forewarn.images import preview as preview
     from forewarn.local_airflow import dags_folder as dags_folder
+    from forewarn.monitoring.job import drift as drift
+    from forewarn.monitoring.tables import drift_tables as drift_tables
+    from forewarn.predictions import predict_table as predict_table
     from forewarn.scoring.jobs import backfill as backfill
     from forewarn.scoring.jobs import score as score
     from forewarn.store.operations import export as export
     from forewarn.store.operations import requeue as requeue
     from forewarn.store.operations import status as status
     from forewarn.store.operations import worklist as worklist
+    from forewarn.store.registry import list_models as list_models
+    from forewarn.store.registry import promote as promote
+    from forewarn.store.registry import retire as retire
+    from forewarn.store.registry import rollback as rollback
+    from forewarn.store.registry import shadow as shadow
     from forewarn.synthetic.demo import run_demo as run_demo
     from forewarn.synthetic.hospital import simulate as simulate
-    from forewarn.training import train as train
+    from forewarn.training.ablation import ablate as ablate
+    from forewarn.training.importing import import_model as import_model
+    from forewarn.training.job import train as train
+    from forewarn.training.job import train_challenger as train_challenger
+    from forewarn.training.pretraining import pretrain as pretrain
+    from forewarn.training.recalibration import recalibrate as recalibrate
     from forewarn_schemas.config import load_settings as load_settings
 
 _HOMES = {
     "forewarn.audits.job": ("audit", "reader_cases"),
     "forewarn.audits.table": ("audit_table",),
-    "forewarn.explanations": ("explain",),
     "forewarn.cohort.table": ("build_cohort",),
+    "forewarn.explanations": ("explain",),
     "forewarn.images": ("predict", "preview"),
     "forewarn.local_airflow": ("dags_folder",),
+    "forewarn.monitoring.job": ("drift",),
+    "forewarn.monitoring.tables": ("drift_tables",),
+    "forewarn.predictions": ("predict_table",),
     "forewarn.scoring.jobs": ("backfill", "score"),
     "forewarn.store.operations": ("export", "requeue", "status", "worklist"),
+    "forewarn.store.registry": ("list_models", "promote", "retire", "rollback", "shadow"),
     "forewarn.synthetic.demo": ("run_demo",),
     "forewarn.synthetic.hospital": ("simulate",),
-    "forewarn.training": ("train",),
+    "forewarn.training.ablation": ("ablate",),
+    "forewarn.training.importing": ("import_model",),
+    "forewarn.training.job": ("train", "train_challenger"),
+    "forewarn.training.pretraining": ("pretrain",),
+    "forewarn.training.recalibration": ("recalibrate",),
     "forewarn_schemas.config": ("load_settings",),
 }
 

@@ -1,7 +1,6 @@
 """`forewarn explain`: what lies behind one stored score."""
 
 import hashlib
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,13 +14,14 @@ from forewarn.sources.canonical import TableReader
 from forewarn.sources.studies import image_root, read_study
 from forewarn.store.ledger import Ledger
 from forewarn.store.operations import choose_version, existing_ledger
+from forewarn.store.registry import Roles
 from forewarn.store.statuses import present
-from forewarn.store.tables import SCORES, STATUSES
-from forewarn_models.bundle import open_bundle
-from forewarn_models.ensemble import Ensemble, Features
+from forewarn.store.tables import REGISTRY, SCORES, STATUSES
+from forewarn_models.clinical import Features, feature_matrix
+from forewarn_models.ensemble import Ensemble
 from forewarn_models.radiograph import preprocess
 from forewarn_models.radiograph.tensor import resize
-from forewarn_models.serving import Reading
+from forewarn_models.serving import Reading, cores
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError
 from forewarn_schemas.statuses import Mode
@@ -42,12 +42,13 @@ def explain(
     own = pl.col("exam_id") == exam
     if model_version:
         own &= pl.col("model_version") == choose_version(ledger, settings, model_version)
-    scores = ledger.scan(SCORES).filter(own).sort(pl.col("mode") == Mode.LIVE.value, "scored_at").collect()
+    in_shadow = pl.col("model_version").is_in(Roles.of(ledger.scan(REGISTRY)).challengers)
+    scores = ledger.scan(SCORES).filter(own).sort(~in_shadow, pl.col("mode") == Mode.LIVE.value, "scored_at").collect()
     if scores.is_empty():
         raise ConfigError(_why_no_score(ledger, own))
     score = scores.row(-1, named=True)
-    bundle = open_bundle(ledger.path / "models" / score["model_version"])
-    ensemble = Ensemble(bundle.path, bundle.manifest, min(4, os.cpu_count() or 1))
+    bundle = ledger.bundle(score["model_version"])
+    ensemble = Ensemble(bundle.path, bundle.manifest, cores())
     images = _images(settings, exam, score["image_checksums"], ensemble)
     base, contributions = (
         (None, []) if score["clinical_imputed"] else _contributions(settings, ensemble, dict(score["features"]))
@@ -91,7 +92,8 @@ def _images(
 
 def _contributions(settings: Settings, ensemble: Ensemble, features: Features) -> tuple[float, list[Contribution]]:
     manifest = ensemble.manifest
-    *values, base = ensemble.contributions(features)[manifest.recipe.main_target.name].tolist()
+    matrix = feature_matrix([features], manifest.features)
+    *values, base = ensemble.clinical.contributions(matrix, manifest.recipe.main_target.name)[0].tolist()
     described = {
         feature: (
             variable.title + _EXTREMES.get(feature.removeprefix(f"{name}_"), ""),

@@ -1,6 +1,5 @@
 """Single images, with no Spark and no warehouse: `predict` and `preview`."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from forewarn.progress import Progress, silent
 from forewarn_models.bundle import open_bundle
 from forewarn_models.ensemble import Ensemble
 from forewarn_models.radiograph import RefusedImageError, fetch, preprocess
+from forewarn_models.radiograph.likeness import thumbnail
+from forewarn_models.serving import cores
 from forewarn_schemas.errors import ConfigError
 from forewarn_schemas.recipe import Preprocessing
 from forewarn_schemas.statuses import Reason, Status
@@ -58,16 +59,15 @@ def predict(images: Sequence[Path | str], model: Path | str, progress: Progress 
     recipe, about = bundle.manifest.recipe, (bundle.version, bundle.manifest.notice)
     if not recipe.networks:
         raise ConfigError(f"The model in {model} reads no images: it scores clinical variables only.")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    ensemble = Ensemble(bundle.path, bundle.manifest, cores)
+    ensemble = Ensemble(bundle.path, bundle.manifest, cores())
     files, predictions = _files(images), list[Prediction]()
     for file in files:
         try:
-            tensor = preprocess(fetch(Path(file)), recipe.preprocessing)
+            image = ensemble.outputs(preprocess(fetch(Path(file)), recipe.preprocessing))
         except RefusedImageError as refusal:
             predictions.append(Prediction(file, Status.QUARANTINED, refusal.reason, refusal.detail, None, None, *about))
         else:
-            outputs = ensemble.score([ensemble.outputs(tensor)], {})
+            outputs = ensemble.score([image], {})
             risk = {target.name: outputs[f"risk_{target.name}"] for target in recipe.targets}
             curve = {f"{target.hours:g}": outputs[target.name] for target in recipe.curve_targets}
             predictions.append(Prediction(file, OK, None, None, risk, curve, *about))
@@ -79,7 +79,8 @@ def preview(
     images: Sequence[Path | str], out: Path | str, model: Path | str | None = None, progress: Progress = silent
 ) -> list[Preview]:
     """Write what a model sees as `<stem>.png` in `out`; a repeated stem gets `-2`, `-3` and so on."""
-    preprocessing = open_bundle(model).manifest.recipe.preprocessing if model else Preprocessing()
+    bundle = open_bundle(model) if model else None
+    preprocessing = bundle.manifest.recipe.preprocessing if bundle else Preprocessing()
     files = _files(images)
     targets = _targets(files, Path(out))
     if {target.resolve() for target in targets} & {Path(file).resolve() for file in files}:
@@ -89,6 +90,12 @@ def preview(
     for file, target in zip(files, targets, strict=True):
         try:
             tensor = preprocess(fetch(Path(file)), preprocessing)
+            if (
+                bundle
+                and (scope := bundle.manifest.scope)
+                and (unlike := scope.refusal(scope.figures(thumbnail(tensor))))
+            ):
+                raise unlike
         except RefusedImageError as refusal:
             previews.append(Preview(file, Status.QUARANTINED, refusal.reason, refusal.detail))
         else:

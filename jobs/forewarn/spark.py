@@ -4,12 +4,13 @@ import os
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
@@ -74,10 +75,16 @@ class Workspace:
         frame.write.parquet(str(folder))
         return pl.scan_parquet(list(folder.glob("*.parquet")), glob=False, hive_partitioning=False)
 
-    def spread(self, frame: pl.DataFrame) -> DataFrame:
-        """A small table of costly rows, dealt evenly over the cores."""
+    def map(
+        self,
+        frame: pl.DataFrame,
+        work: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]],
+        result: pa.Schema,
+    ) -> pl.DataFrame:
+        """Run `work` on a small table of costly rows, dealt evenly over the cores."""
         slots = max(1, self.spark.sparkContext.defaultParallelism // self.threads)
-        return self.table(frame).repartition(max(1, min(len(frame), slots)))
+        dealt = self.table(frame).repartition(max(1, min(len(frame), slots)))
+        return collect(dealt.mapInArrow(work, from_arrow_schema(result)))
 
     @property
     def threads(self) -> int:

@@ -13,8 +13,11 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError
 
+from forewarn_models.clinical import Clinical
 from forewarn_models.fusion import Fusion
+from forewarn_models.radiograph.likeness import Scope
 from forewarn_models.statistics.calibration import CalibrationFigures
+from forewarn_models.statistics.estimate import Curve
 from forewarn_models.statistics.ranking import Ranking
 from forewarn_models.statistics.verdict import Evidence
 from forewarn_schemas.documents import Strict
@@ -44,18 +47,48 @@ class HeldOut(Strict):
     evidence: Evidence | None  # the reference of an audit's verdict
 
 
+class Trial(Strict):
+    """One configuration of a search. Its merit on each split is None if training diverged."""
+
+    values: dict[str, float]
+    merits: tuple[float | None, ...]
+    kept: bool = False
+
+
 class Manifest(Strict):
     recipe: Recipe
     notice: str | None
     features: tuple[str, ...]  # the clinical models' inputs, in order
     units: dict[str, str]
-    fusion: dict[str, Fusion]
-    parts: dict[Part, PartSize]
-    fitted_period: tuple[date, date]  # whole months around the exams that any part was fitted on
+    clinical: Clinical
+    members: dict[str, int] = {}  # by network
+    scope: Scope | None = None
+    fusion: dict[str, Fusion] = {}
+    calibrated: bool = True
+    parts: dict[Part, PartSize] = {}
+    test_settings: tuple[str, ...] = ()  # that `held_out` is of; all, if empty
+    fitted_period: tuple[date, date] | None = None  # whole months around the exams that any part was fitted on
     thresholds: dict[str, dict[str, float]] = {}  # by target and then by aim
     held_out: dict[str, HeldOut] = {}
     mean_curves: dict[str, list[float]] = {}  # of test patients: "all", "with_event" and "without_event"
-    onnx_difference: float  # the greatest gap to PyTorch that the export check found
+    onnx_difference: float = 0  # the greatest gap to PyTorch that the export check found
+    # For the model card.
+    cohort: dict[str, int] = {}
+    measured: dict[str, float] = {}  # the share of exams that have each feature
+    importance: dict[str, dict[str, float]] = {}  # by target, each feature's mean absolute SHAP value
+    blend_curves: dict[str, Curve] = {}  # by target, the mean of AUC and PR AUC against the image's weight
+    search: dict[str, tuple[Trial, ...]] = {}
+    provenance: dict[str, str] = {}
+
+    @property
+    def tested_on(self) -> str:
+        exams = " and ".join(setting.replace("ed", "emergency") for setting in self.test_settings) or "all"
+        whose = (
+            "each fold, which its models never saw"
+            if self.recipe.split.folds
+            else "the test patients, whom no part was fitted on"
+        )
+        return f"{exams} exams of {whose}"
 
 
 class Seal(Strict):
@@ -81,7 +114,7 @@ class Bundle:
         return Bundle(target, self.manifest, self.seal)
 
 
-def _sha256(path: Path) -> str:
+def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -104,9 +137,9 @@ def building(target: Path) -> Iterator[Path]:
 
 def seal_bundle(folder: Path, manifest: Manifest) -> None:
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
-    if manifest.notice:
-        (folder / "NOT_FOR_CLINICAL_USE.txt").write_text(manifest.notice + "\n", encoding="utf-8")
-    files = {path.name: _sha256(path) for path in sorted(folder.iterdir())}
+    if SYNTHETIC_NOTICE in (manifest.notice or ""):
+        (folder / "NOT_FOR_CLINICAL_USE.txt").write_text(f"{SYNTHETIC_NOTICE}\n", encoding="utf-8")
+    files = {path.name: sha256(path) for path in sorted(folder.iterdir())}
     seal = Seal(format=FORMAT, version=digest(files), files=files)
     (folder / SEAL).write_text(seal.model_dump_json(indent=2), encoding="utf-8")
 
@@ -132,7 +165,7 @@ def open_bundle(path: Path | str) -> Bundle:
     """Load a bundle's description, having checked every file against its seal."""
     folder = Path(path).absolute()
     seal = read_seal(folder)
-    changed = [n for n, sha in seal.files.items() if not (folder / n).is_file() or _sha256(folder / n) != sha]
+    changed = [n for n, sha in seal.files.items() if not (folder / n).is_file() or sha256(folder / n) != sha]
     if changed or digest(seal.files) != seal.version:
         raise BundleError(f"Bundle {folder} has been altered ({', '.join(changed) or SEAL}); restore it from a copy.")
     return Bundle(folder, read_manifest(folder), seal)

@@ -16,6 +16,10 @@ def logit(probability: Floats) -> Floats:
     return np.log(bounded / (1 - bounded))
 
 
+def expit(log_odds: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -log_odds))
+
+
 class Calibration(Strict):
     """Platt scaling on the log-odds."""
 
@@ -23,7 +27,7 @@ class Calibration(Strict):
     intercept: float
 
     def __call__(self, probability: Floats) -> Floats:
-        return np.exp(-np.logaddexp(0, -(self.slope * logit(probability) + self.intercept)))
+        return expit(self.slope * logit(probability) + self.intercept)
 
 
 class Fusion(Strict):
@@ -34,10 +38,14 @@ class Fusion(Strict):
     calibration: Calibration
     # With a constant in it, the blend varies less, so the calibration above would understate every difference.
     imputed_calibration: Calibration
+    clinical_calibration: Calibration  # for a flat table's rows that have no image
 
     def risk(self, image: Floats, clinical: Floats, imputed: NDArray[np.bool_]) -> Floats:
-        blended = blend(self.image_weight, image, np.where(imputed, self.imputed_clinical, clinical))
-        return np.where(imputed, self.imputed_calibration(blended), self.calibration(blended))
+        """`image` is NaN where there is none."""
+        clinical = np.where(imputed, self.imputed_clinical, clinical)
+        blended = blend(self.image_weight, np.nan_to_num(image), clinical)
+        both = np.where(imputed, self.imputed_calibration(blended), self.calibration(blended))
+        return np.where(np.isnan(image), self.clinical_calibration(clinical), both)
 
 
 def blend(image_weight: float, image: Floats, clinical: Floats | float) -> Floats:
@@ -48,7 +56,9 @@ def never_falling(risks: Floats, targets: Sequence[Target]) -> Floats:
     """Raise each column of `risks` to the greatest risk of the same events over a shorter horizon."""
     columns = []
     for target in targets:
-        within = [other.hours <= target.hours and other.events == target.events for other in targets]
+        within = [
+            other == target or (other.hours < target.hours and other.events == target.events) for other in targets
+        ]
         columns.append(risks[:, within].max(axis=1))
     return np.stack(columns, axis=1)
 

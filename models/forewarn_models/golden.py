@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from forewarn_models.ensemble import Ensemble, Features
+from forewarn_models.clinical import Features
+from forewarn_models.ensemble import Ensemble
 from forewarn_models.phantom import chest_phantom
 from forewarn_models.radiograph import preprocess
 from forewarn_models.radiograph.writing import encoded, radiograph_dataset
@@ -21,8 +22,9 @@ _FEATURES: list[Features] = [
 
 
 def _scores(folder: Path, ensemble: Ensemble, cases: list[Features]) -> list[dict[str, float]]:
-    tensor = preprocess((folder / IMAGE).read_bytes(), ensemble.manifest.recipe.preprocessing)
-    outputs = ensemble.outputs(tensor)
+    recipe = ensemble.manifest.recipe
+    tensor = preprocess((folder / IMAGE).read_bytes(), recipe.preprocessing)
+    outputs = {name: ensemble.read(tensor, name).outputs for name in recipe.networks}
     return [ensemble.score([outputs], features) for features in cases]
 
 

@@ -9,6 +9,13 @@ _DRAWN = 256  # anatomy is drawn at this size and then scaled; noise is added at
 
 def chest_phantom(rng: np.random.Generator, severity: float, rows: int, columns: int) -> NDArray[np.uint16]:
     """A 12-bit frontal phantom, bone bright. `severity` runs from 0 (clear lungs) to 1."""
+    return phantom_and_opacities(rng, severity, rows, columns)[0]
+
+
+def phantom_and_opacities(
+    rng: np.random.Generator, severity: float, rows: int, columns: int
+) -> tuple[NDArray[np.uint16], NDArray[np.float32]]:
+    """The phantom, and on a coarser grid how dense its drawn opacities are, from 0 to 1."""
     y, x = np.mgrid[-1 : 1 : complex(_DRAWN), -1 : 1 : complex(_DRAWN)].astype(np.float32)
     zoom = rng.uniform(0.92, 1.08)
     x, y = (x - rng.normal(0, 0.03)) * zoom, (y - rng.normal(0, 0.03)) * zoom
@@ -30,4 +37,4 @@ def chest_phantom(rng: np.random.Generator, severity: float, rows: int, columns:
 
     image = cv2.resize(anatomy.astype(np.float32), (columns, rows), interpolation=cv2.INTER_CUBIC)
     exposed = image * rng.uniform(0.85, 1.05) + 0.008 * rng.standard_normal((rows, columns), dtype=np.float32)
-    return np.asarray(np.clip(exposed, 0, 1) * 4095, dtype=np.uint16)
+    return np.asarray(np.clip(exposed, 0, 1) * 4095, dtype=np.uint16), lungs * np.minimum(haze, 0.95)

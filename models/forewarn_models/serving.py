@@ -1,51 +1,81 @@
-"""One GMIC network on ONNX Runtime: the global graph, the choice of patches, then the local graph."""
+"""Networks on ONNX Runtime. GMIC is the global graph, the choice of patches, then the local graph."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from forewarn_models.fusion import risk_curve
 from forewarn_models.patches import locate_patches
+from forewarn_models.radiograph.augmentation import views
 from forewarn_models.radiograph.tensor import network_input
-from forewarn_schemas.recipe import Network
+from forewarn_schemas.recipe import Augmentation, CurveNetwork, Network
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What one network makes of one image."""
+    """What a network makes of one image. A plain one has no patches."""
 
-    outputs: NDArray[np.float32]  # a probability per target, or a hazard per interval
+    outputs: NDArray[np.float32]  # a probability per target; for a curve, a member's hazards or a committee's risks
     pooled: NDArray[np.float32]  # the global network's max-pooled features
     saliency: NDArray[np.float32]
     corners: NDArray[np.int64]
     attention: NDArray[np.float32]
 
 
-def graph_files(name: str) -> tuple[str, str]:
-    return f"{name}_global.onnx", f"{name}_local.onnx"
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def graph_files(name: str, member: int, spec: Network) -> list[str]:
+    graphs = ("global", "local") if spec.architecture == "gmic" else ("global",)
+    return [f"{name}_{member}_{graph}.onnx" for graph in graphs]
 
 
 class ServedNetwork:
-    def __init__(self, folder: Path, name: str, spec: Network, threads: int) -> None:
+    def __init__(self, folder: Path, name: str, member: int, spec: Network, threads: int) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.inter_op_num_threads = 1
         options.log_severity_level = 3
-        # Four sessions take turns; an idle one must not spin on the cores that the next one needs.
+        # Sessions take turns; an idle one must not spin on the cores that the next one needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._spec = spec
-        self._global, self._local = (
+        self.spec = spec
+        self._sessions = [
             ort.InferenceSession(folder / file, options, providers=["CPUExecutionProvider"])
-            for file in graph_files(name)
-        )
+            for file in graph_files(name, member, spec)
+        ]
+
+    def read(self, image: NDArray[np.float32]) -> Reading:
+        saliency, pooled, *plain = self._sessions[0].run(None, {"image": image[None, None]})
+        if plain:
+            return Reading(plain[0][0], pooled[0], saliency[0], np.empty((0, 2), np.int64), np.empty(0, np.float32))
+        side = self.spec.patch_size
+        corners = locate_patches(saliency[0], self.spec.patches, side)
+        patches = np.stack([image[row : row + side, column : column + side] for row, column in corners])
+        outputs, attention = self._sessions[1].run(None, {"patches": patches[None], "pooled": pooled})
+        return Reading(outputs[0], pooled[0], saliency[0], corners, attention[0])
+
+
+@dataclass(frozen=True)
+class Committee:
+    """The members of one network, averaged over the views of an image."""
+
+    members: list[ServedNetwork]
+    augmentation: Augmentation
+    subsampled: bool  # a smaller network takes every n-th pixel, as the released DRC does
 
     def read(self, tensor: NDArray[np.uint16]) -> Reading:
-        image = network_input(tensor, self._spec.size)
-        saliency, pooled = self._global.run(None, {"image": image[None, None]})
-        side = self._spec.patch_size
-        corners = locate_patches(saliency[0], self._spec.patches, side)
-        patches = np.stack([image[row : row + side, column : column + side] for row, column in corners])
-        outputs, attention = self._local.run(None, {"patches": patches[None], "pooled": pooled})
-        return Reading(outputs[0], pooled[0], saliency[0], corners, attention[0])
+        """Saliency is the members' mean on the unchanged image. The patches and pooled features are the first's."""
+        spec = self.members[0].spec
+        step = len(tensor) // spec.size if self.subsampled else 1
+        images = views(network_input(tensor[::step, ::step], spec.size), self.augmentation)
+        readings = [member.read(image) for image in images for member in self.members]
+        outputs = np.array([reading.outputs for reading in readings], dtype=np.float64)
+        if isinstance(spec, CurveNetwork):
+            outputs = risk_curve(outputs)[:, : len(spec.hours)]
+        saliency = np.mean([reading.saliency for reading in readings[: len(self.members)]], axis=0)
+        return replace(readings[0], outputs=outputs.mean(axis=0).astype(np.float32), saliency=saliency)

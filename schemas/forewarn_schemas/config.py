@@ -79,6 +79,14 @@ class Audit(Strict):
     trained_elsewhere: bool = False  # for a model whose split is not in the store
 
 
+class Drift(Strict):
+    min_exams: int = Field(50, ge=5)  # that a window widens to hold
+    max_days: int = Field(90, ge=7, le=3660)
+    false_alarm_rate: float = Field(0.004, gt=0, lt=0.5)  # of one report, over all its signals
+    min_effect: NonNegativeFloat = 0.3
+    severe_effect: PositiveFloat = 0.05  # the mean change in risk at which any alert is severe
+
+
 class Spark(Strict):
     master: str = "local[*]"
     conf: dict[str, str | int | bool] = {}
@@ -92,6 +100,7 @@ class Settings(Strict):
     store: Store = Store()
     scoring: Scoring = Scoring()
     audit: Audit = Audit()
+    drift: Drift = Drift()
     spark: Spark = Spark()
 
     @property

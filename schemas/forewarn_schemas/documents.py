@@ -12,7 +12,7 @@ from forewarn_schemas.errors import ConfigError
 class Strict(BaseModel):
     """A misspelt key is an error, since it would otherwise leave a default silently in force."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings")
 
 
 Document = TypeVar("Document", bound=BaseModel)

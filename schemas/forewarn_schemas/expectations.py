@@ -7,9 +7,7 @@ from typing import Any
 import pandas as pd
 
 from forewarn_schemas import gx
-from forewarn_schemas.tables import Table
-
-FEW_ROWS = 4  # so many bad rows never break a table, unless they are all that it has
+from forewarn_schemas.tables import FEW_ROWS, Table
 
 
 @cache
@@ -20,10 +18,13 @@ def _batches() -> Any:
     return asset.add_batch_definition_whole_dataframe("whole")
 
 
+def batch_of(frame: pd.DataFrame) -> Any:
+    return _batches().get_batch({"dataframe": frame})
+
+
 def _failures(frame: pd.DataFrame, expectations: list[gx.Expectation]) -> list[str]:
     """The columns that fail. Results stay in here, because GX's fuller formats hold raw values."""
-    batch = _batches().get_batch({"dataframe": frame})
-    outcome = batch.validate(gx.ExpectationSuite("batch", expectations), result_format="BOOLEAN_ONLY")
+    outcome = batch_of(frame).validate(gx.ExpectationSuite("batch", expectations), result_format="BOOLEAN_ONLY")
     return [result.expectation_config.kwargs["column"] for result in outcome.results if not result.success]
 
 

@@ -13,18 +13,30 @@ _hidden = sys.modules.setdefault(_CONNECT, None) is None  # type: ignore[arg-typ
 try:
     from great_expectations import ExpectationSuite, get_context
     from great_expectations.data_context.types.base import ProgressBarsConfig
+    from great_expectations.expectations.core.expect_column_max_to_be_between import ExpectColumnMaxToBeBetween
     from great_expectations.expectations.core.expect_column_to_exist import ExpectColumnToExist
+    from great_expectations.expectations.core.expect_column_values_to_be_between import ExpectColumnValuesToBeBetween
     from great_expectations.expectations.core.expect_column_values_to_be_in_set import ExpectColumnValuesToBeInSet
+    from great_expectations.expectations.core.expect_column_values_to_be_unique import ExpectColumnValuesToBeUnique
+    from great_expectations.expectations.core.expect_column_values_to_not_be_null import ExpectColumnValuesToNotBeNull
     from great_expectations.expectations.expectation import Expectation
+    from great_expectations.render.renderer.page_renderer import ValidationResultsPageRenderer
+    from great_expectations.render.view.view import DefaultJinjaPageView
 finally:
     if _hidden:
         del sys.modules[_CONNECT]
 
 __all__ = [
+    "DefaultJinjaPageView",
+    "ExpectColumnMaxToBeBetween",
     "ExpectColumnToExist",
+    "ExpectColumnValuesToBeBetween",
     "ExpectColumnValuesToBeInSet",
+    "ExpectColumnValuesToBeUnique",
+    "ExpectColumnValuesToNotBeNull",
     "Expectation",
     "ExpectationSuite",
     "ProgressBarsConfig",
+    "ValidationResultsPageRenderer",
     "get_context",
 ]

@@ -1,5 +1,6 @@
 """Who is scored, what is predicted, and the windows that the time rules use."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -66,7 +67,7 @@ class Target(Strict):
     """Any of `events` (by default the population's adverse events) within `hours` of the prediction point."""
 
     name: Name
-    hours: PositiveFloat
+    hours: PositiveFloat = math.inf  # the whole stay, which only a flat table's labels can state
     events: tuple[Name, ...] | None = Field(None, min_length=1)
 
 

@@ -1,51 +1,79 @@
 """Recipes: the population, variables, targets and parts that `train` turns into a bundle."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from forewarn_schemas.documents import Strict, merged, read_toml, validated
 from forewarn_schemas.errors import ConfigError
-from forewarn_schemas.population import DEFAULT_TARGETS, FeatureWindows, Population, Target
+from forewarn_schemas.population import DEFAULT_TARGETS, FeatureWindows, Name, Population, Target
 from forewarn_schemas.variables import DICTIONARY, Kind, Variable, names_of
 
 BUILT_IN = Path(__file__).with_name("recipes")
 DEFAULT_RECIPE = "gmic-ensemble"
 STRIDE = 32  # pixels per saliency cell, for every supported backbone
+IMAGENET, RANDOM = "imagenet", "random"
+_PAPER_METHOD = {"search": {"configurations": 30}, "augmentation": {"at_test": 10}}
 
 
 class Preprocessing(Strict):
     size: int = Field(1024, ge=64, le=4096)
     voi: Literal["table", "window"] = "table"  # which to apply when a file holds both
+    framing: Literal["crop", "released"] = "crop"  # the second is for the paper's released checkpoints
 
 
 class Augmentation(Strict):
     flip: float = Field(0.5, ge=0, le=1)
     rotation_degrees: float = Field(45, ge=0, le=180)
     translation: float = Field(0.1, ge=0, le=0.5)
+    at_test: int = Field(1, ge=1, le=100)  # views of each image whose outputs are averaged; the first is unchanged
+
+
+class Range(Strict):
+    low: PositiveFloat
+    high: PositiveFloat
+    log: bool = False
+
+
+Choices = Annotated[tuple[float, ...], Field(min_length=1)]
+
+
+class Search(Strict):
+    """The paper's Algorithm 1. With no configurations, the recipe's own values give one member."""
+
+    configurations: int = Field(0, ge=0, le=1000)
+    splits: int = Field(3, ge=1, le=20)
+    keep: PositiveInt = 3
+    validation: float = Field(0.2, gt=0, lt=1)
 
 
 class Network(Strict):
-    """One GMIC network and how it is trained."""
+    """One network and how it is trained. A plain one is its global backbone alone, with no patches."""
 
+    architecture: Literal["gmic", "plain"] = "gmic"
     size: PositiveInt = Field(multiple_of=STRIDE)
     global_backbone: str
-    local_backbone: str
-    pretrained: bool
-    patches: PositiveInt
-    patch_size: PositiveInt = Field(multiple_of=STRIDE)
-    top_r: float = Field(gt=0, le=1)
-    l1_weight: NonNegativeFloat
+    local_backbone: str = "resnet18.tv_in1k"
+    start: str = IMAGENET  # or RANDOM, a checkpoint file, or a folder of labelled images to pretrain on
+    pretraining_start: Literal["imagenet", "random"] = "imagenet"
+    pretraining_epochs: PositiveInt = 5
+    patches: PositiveInt = 6
+    patch_size: PositiveInt = Field(224, multiple_of=STRIDE)
+    top_r: float = Field(0.3, gt=0, le=1)
+    l1_weight: NonNegativeFloat = 0
+    weight_decay: NonNegativeFloat = 0
     learning_rate: PositiveFloat
     epochs: PositiveInt
     batch_size: int = Field(ge=2)
     max_steps: PositiveInt | None = None
+    ranges: dict[Literal["learning_rate", "l1_weight", "top_r", "weight_decay"], Range | Choices] = {}
 
     @model_validator(mode="after")
     def _patch_fits(self) -> Self:
-        if self.patch_size >= self.size:
+        if self.architecture == "gmic" and self.patch_size >= self.size:
             raise ValueError("`patch_size` must be less than `size`")
         return self
 
@@ -64,9 +92,21 @@ class Boosting(Strict):
     learning_rate: PositiveFloat
     trees: PositiveInt
     leaves: int = Field(ge=2)
+    missing: Literal["learn", "impute"] = "learn"  # whether a value's absence may inform the risk
+    logistic_share: float = Field(0, ge=0, le=1)  # of the log-odds, that a logistic regression gives
+    ranges: dict[Literal["learning_rate", "trees", "leaves"], Range | Choices] = {}
+
+    @model_validator(mode="after")
+    def _logistic_has_values(self) -> Self:
+        if self.logistic_share and self.missing != "impute":
+            raise ValueError('`logistic_share` needs `missing = "impute"`')
+        return self
 
 
 class Split(Strict):
+    by: Literal["random", "time"] = "random"
+    folds: int | None = Field(None, ge=2, le=20)  # cross-fit a small table with no images, in place of the three parts
+    test_settings: tuple[Literal["ed", "inpatient", "outpatient"], ...] = ("ed",)
     calibration: float = Field(0.2, gt=0, lt=0.5)
     test: float = Field(0.2, gt=0, lt=0.5)
     # Patients with the event, and patients without it, that every part needs for every target.
@@ -86,8 +126,27 @@ class Margins(Strict):
     observed_over_expected: float = Field(1.33, gt=1)  # a factor, either way
 
 
+class Column(Strict):
+    """Where a flat table holds a value. Of several columns, the greatest counts."""
+
+    column: str | tuple[str, ...]
+    levels: dict[str, float] = {}  # the number that each word stands for
+
+
+class Table(Strict):
+    patient: str = "patient_id"
+    image: str = "image"
+    time: str = "acquired_at"
+    setting: str = "setting"
+    variables: dict[Name, Column | str] = {}  # by default, the columns that are named after features
+    labels: dict[Name, Column | str] = {}  # by default, `label_<target>` or `<target>`
+
+
 class Recipe(Strict):
     name: str
+    method: Literal["single", "paper"] = "single"
+    search: Search = Search()
+    table: Table = Table()
     seed: int = Field(0, ge=0)
     points: Literal["exams", "labs"] = "exams"
     population: Population = Population()
@@ -102,6 +161,25 @@ class Recipe(Strict):
     gbm: Boosting
     thresholds: ThresholdAims = ThresholdAims()
     margins: Margins = Margins()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_method(cls, content: Any) -> Any:
+        is_paper = isinstance(content, dict) and content.get("method") == "paper"
+        return merged(_PAPER_METHOD, content) if is_paper else content
+
+    def changed(self, changes: dict[str, Any]) -> "Recipe":
+        return validated(Recipe, merged(self.model_dump(), changes), f"Recipe {self.name}")
+
+    @property
+    def fits_warehouse(self) -> bool:
+        return not self.table.variables and all(math.isfinite(target.hours) for target in self.targets)
+
+    def check_fits_warehouse(self) -> None:
+        if not self.fits_warehouse:
+            raise ConfigError(
+                f"Recipe {self.name} is for a flat table (it names columns, or a target has no hours): use --table."
+            )
 
     @property
     def networks(self) -> dict[str, Network]:
@@ -118,6 +196,7 @@ class Recipe(Strict):
 
     def triggers(self, dictionary: Mapping[str, Variable]) -> list[str]:
         """The variables whose new results make a prediction point. With none, the points are the exams."""
+        self.check_fits_warehouse()
         labs = names_of(self.used_variables(dictionary), [Kind.LAB])
         if self.points == "labs" and not labs:
             raise ConfigError(f"Recipe {self.name} scores at lab times, so its `variables` must hold a lab.")
@@ -132,6 +211,10 @@ class Recipe(Strict):
             raise ValueError("target names must differ")
         if self.margins.target not in (None, *(target.name for target in self.targets)):
             raise ValueError("`margins.target` must name one of the targets")
+        if unknown := set(self.table.labels) - set(names):
+            raise ValueError(f"`table.labels` has {min(unknown)}, which is not a target")
+        if self.split.folds and (self.gmic or self.search.configurations or self.split.by == "time"):
+            raise ValueError("`split.folds` goes with neither images, a search nor a split by time")
         if self.drc and not self.gmic:
             raise ValueError("[drc] needs [gmic] beside it")
         if self.gmic and self.points == "labs":
@@ -144,9 +227,9 @@ class Recipe(Strict):
         return {name: dictionary[name] for name in self.variables}
 
 
-def load_recipe(name_or_file: str | Path) -> Recipe:
+def load_recipe(name_or_file: str | Path, changes: dict[str, Any] | None = None) -> Recipe:
     """A built-in recipe by name, or a TOML file, which may say `extends = "NAME"` and list only its changes."""
-    content = _content(name_or_file)
+    content = merged(_content(name_or_file), changes or {})
     return validated(Recipe, {"name": Path(name_or_file).stem} | content, name_or_file)
 
 
@@ -157,6 +240,9 @@ def _content(name_or_file: str | Path) -> dict[str, Any]:
     if not path.is_file():
         raise ConfigError(f"No recipe {name_or_file}: give a TOML file or one of {choices}.")
     content = read_toml(path)
+    for network in (content.get("gmic"), content.get("drc")):
+        if isinstance(network, dict) and network.get("start", RANDOM) not in (IMAGENET, RANDOM):
+            network["start"] = str((path.parent / Path(str(network["start"])).expanduser()).absolute())
     if (parent := content.pop("extends", None)) is None:
         return content
     if str(parent) not in built_in:

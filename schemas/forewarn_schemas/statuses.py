@@ -50,6 +50,8 @@ class Reason(StrEnum):
     OTHER_BODY_PART = "other_body_part"
     NOT_FRONTAL = "not_frontal"
     FOR_PROCESSING = "for_processing"
+    OUT_OF_SCOPE = "out_of_scope"
+    INVERTED = "inverted"
 
     @property
     def may_pass(self) -> bool:

@@ -38,6 +38,7 @@ def _optional(name: str, type: Type = Type.TEXT, words: Mapping[str, tuple[str, 
     return Column(name, type, required=False, may_be_blank=True, words=words or {})
 
 
+FEW_ROWS = 4  # so many bad rows never break a table, unless they are all that it has
 CANCELLED = "cancelled"
 CANCELLED_SPELLINGS = ("canceled", "entered in error", "deleted", "retracted")
 ADVERSE_EVENTS = ("icu", "intubation", "death")

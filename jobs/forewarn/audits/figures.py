@@ -129,6 +129,7 @@ class Audit(Strict):
     threshold_aims: ThresholdAims
     min_cell: int
     events_complete_through: datetime | None
+    tested_on: str
     held_out: dict[str, HeldOut]
     sections: dict[str, Section]
     report: str | None = None  # where the page was written

@@ -15,6 +15,7 @@ from forewarn.audits.section import Rivals, TrackAudit
 from forewarn.clock import Clock, Moment, instant, now
 from forewarn.progress import Progress, silent
 from forewarn.reports.audit import audit_page
+from forewarn.reports.index import report_name, write_index
 from forewarn.reports.pages import publish
 from forewarn.sources.folder import SYNTHETIC_MARKER
 from forewarn.store.ledger import Ledger
@@ -31,7 +32,7 @@ _FEED_BEHIND = timedelta(days=7)
 
 
 @dataclass(frozen=True)
-class _Subject:
+class Subject:
     ledger: Ledger
     version: str
     manifest: Manifest
@@ -39,9 +40,9 @@ class _Subject:
     followed: FollowUp
 
 
-def _subject(
+def follow_model(
     settings: Settings, as_of: Moment | None, version: str | None, mode: Mode | str | None, clock: Clock
-) -> _Subject:
+) -> Subject:
     at = instant(as_of or clock(), settings.timezone)
     if at > clock():
         raise ConfigError(f"{at:%Y-%m-%d %H:%M} UTC is in the future; an audit can only use what is known.")
@@ -51,7 +52,7 @@ def _subject(
     # With nothing to show yet, the report still says so.
     tracks = [track for track in found if len(track.rows) or track.not_scored] or found[:1]
     manifest = ledger.manifest(version)
-    return _Subject(ledger, version, manifest, at, follow_up(tracks, manifest.recipe, settings, at))
+    return Subject(ledger, version, manifest, at, follow_up(tracks, manifest.recipe, settings, at))
 
 
 def audit(
@@ -70,7 +71,7 @@ def audit(
     targets = ledger.manifest(choose_version(ledger, settings, model_version)).recipe.targets
     people = read_readers(readers, targets, settings) if readers else {}
     progress("Matching outcomes", 0, 1)
-    subject = _subject(settings, as_of, model_version, mode, clock)
+    subject = follow_model(settings, as_of, model_version, mode, clock)
     progress("Matching outcomes", 1, 1)
     manifest, recipe, tracks = subject.manifest, subject.manifest.recipe, subject.followed.tracks
     labels_id = records.labels_id(tracks, recipe.targets, subject.as_of)
@@ -98,18 +99,20 @@ def audit(
         threshold_aims=recipe.thresholds,
         min_cell=settings.audit.min_cell,
         events_complete_through=subject.followed.events_complete_through,
+        tested_on=manifest.tested_on,
         held_out=manifest.held_out,
         sections=sections,
     )
     audit_id = digest(result.model_dump(mode="json"))
-    name = f"audit-{subject.as_of:%Y%m%dT%H%MZ}-{audit_id[:8]}"
+    name = report_name("audit", subject.as_of, audit_id)
     page = audit_page(result)
     records.store_audit(ledger, result, {"audit_id": audit_id, "labels_id": labels_id}, tracks, clock())
     written = [publish(place, name, page, result) for place in (ledger.reports, out) if place]
+    write_index(ledger)
     return result.model_copy(update={"report": str(written[-1])})
 
 
-def _other_versions(subject: _Subject, track: TrackScores, settings: Settings) -> Rivals:
+def _other_versions(subject: Subject, track: TrackScores, settings: Settings) -> Rivals:
     """Their scores in the same mode, for targets that mean the same, where those scores would count in their audit."""
     rivals, recipe = {}, subject.manifest.recipe
     for version in scored_versions(subject.ledger):
@@ -121,7 +124,7 @@ def _other_versions(subject: _Subject, track: TrackScores, settings: Settings) -
     return rivals
 
 
-def _warnings(subject: _Subject, readers: Rivals) -> list[str]:
+def _warnings(subject: Subject, readers: Rivals) -> list[str]:
     followed, warnings = subject.followed, []
     through = followed.events_complete_through
     if through is None:
@@ -130,7 +133,7 @@ def _warnings(subject: _Subject, readers: Rivals) -> list[str]:
         warnings.append(
             f"Outcomes are complete only through {through:%Y-%m-%d}, so this report says nothing of later care."
         )
-    if any(track.split_is_guessed for track in followed.tracks):
+    if subject.manifest.fitted_period and any(track.split_is_guessed for track in followed.tracks):
         first, last = subject.manifest.fitted_period
         warnings.append(
             f"This store has no record of whom the model was fitted on. Patients scored from {first} to {last}, the "
@@ -165,7 +168,7 @@ def reader_cases(
     check_destination(Path(out))
     if Path(out).exists():
         raise ConfigError(f"{out} already exists and may hold readers' scores: choose another --out.")
-    subject = _subject(settings, as_of, model_version, mode, clock)
+    subject = follow_model(settings, as_of, model_version, mode, clock)
     cases = choose_cases(subject.followed.tracks[0].rows, subject.manifest.recipe.main_target, size, seed)
     write_table(cases, Path(out))
     return cases

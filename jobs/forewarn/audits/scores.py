@@ -92,4 +92,5 @@ def read_scores(ledger: Ledger, track: Track, settings: Settings, as_of: datetim
 
 
 def _possibly_fitted(scores: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:
-    return scores.filter(pl.col("occurred_at").dt.date().is_between(*manifest.fitted_period))
+    period = manifest.fitted_period
+    return scores.filter(pl.col("occurred_at").dt.date().is_between(*period)) if period else scores.clear()

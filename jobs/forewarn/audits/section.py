@@ -57,7 +57,7 @@ class TrackAudit:
     def _cases(self, target: Target, kept: pl.Expr, scores: Mapping[str, str], way: CountedAs, *more: str) -> Cases:
         hours, own = pl.col(f"hours_{target.name}"), self._rows.lazy().filter(counted_as=way.value)
         rows = own.select(
-            *("is_first", "day", "delay", "as_tested", "in_test_set", *more),
+            *("is_first", "day", "delay", "as_tested", "in_test_set", "setting", *more),
             *(pl.col(column).alias(name) for name, column in scores.items()),
             kept=kept,
             event=has_label(target, Label.POSITIVE),
@@ -82,7 +82,7 @@ class TrackAudit:
             days=(cases.rows["day"][0], cases.rows["day"][-1]) if len(cases.rows) else None,
             approximate=self._rows["approximate"].any(),
             targets={
-                t.name: performance(self._audited(t), self._manifest.thresholds[t.name], volume, self._min_cell)
+                t.name: performance(self._audited(t), self._manifest.thresholds.get(t.name, {}), volume, self._min_cell)
                 for t in self._recipe.targets
             },
             apart={

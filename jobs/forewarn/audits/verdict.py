@@ -22,6 +22,9 @@ def _figures(now: Evidence, reference: Evidence) -> dict[str, str]:
 
 
 def verdict(cases: Cases, manifest: Manifest) -> Verdict:
+    if not manifest.held_out:
+        text = "This model has no test figures to compare with. `forewarn recalibrate` gives it some."
+        return Verdict(finding=Finding.TOO_EARLY, explanation=text)
     margins, reference = manifest.recipe.margins, manifest.held_out[manifest.recipe.main_target.name].evidence
     if reference is None:
         text = (
@@ -30,7 +33,9 @@ def verdict(cases: Cases, manifest: Manifest) -> Verdict:
         return Verdict(finding=Finding.TOO_EARLY, explanation=f"{text} Retrain it on more patients.")
     # The test patients gave the reference, and would always agree with it.
     as_tested, retested = cases.rows["as_tested"].to_numpy(), cases.rows["in_test_set"].to_numpy()
-    comparable = cases[as_tested & ~retested]
+    elsewhere = ~cases.rows["setting"].cast(pl.String).is_in(manifest.test_settings).fill_null(False).to_numpy()
+    elsewhere &= bool(manifest.test_settings)
+    comparable = cases[as_tested & ~retested & ~elsewhere]
     if len(as_tested) and not as_tested.any():
         text = "Other rules chose these patients than chose the model's test patients, so its figures do not apply."
         return Verdict(finding=Finding.TOO_EARLY, explanation=f"{text} Train it with the population that it scores.")
@@ -51,6 +56,7 @@ def verdict(cases: Cases, manifest: Manifest) -> Verdict:
     left_out = {
         "of the test patients themselves": retested,
         "made under other population rules": ~as_tested & ~retested,
+        "from other settings than the model was tested in": elsewhere & as_tested & ~retested,
     }
     sentences += [f"This leaves out {rows.sum():,} scores {why}." for why, rows in left_out.items() if rows.any()]
     return Verdict(

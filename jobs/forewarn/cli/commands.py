@@ -24,7 +24,7 @@ app = typer.Typer(
 def demo(
     folder: Annotated[Path, Argument(metavar="DIR")] = Path("forewarn-demo"), seed: Seed = 0, json: Json = False
 ) -> None:
-    """Simulate a hospital, train a small model, score it and audit it."""
+    """Simulate a hospital, train a small model, score it, and report drift and an audit."""
     with working() as progress:
         result = forewarn.run_demo(folder, seed, progress)
     emit(result, display.demo, json)
@@ -61,24 +61,6 @@ def cohort(
     with working():
         result = forewarn.build_cohort(settings, as_of, out, recipe)
     emit(result, display.cohort, json, without="exams")
-
-
-@app.command()
-def train(
-    out: Annotated[Path, Option(metavar="BUNDLE", help="A new folder for the model.")],
-    recipe: Recipe = "gmic-ensemble",
-    as_of: AsOf = None,
-    config: Config = None,
-    warehouse: Warehouse = None,
-    store: Store = None,
-    timezone: Zone = None,
-    json: Json = False,
-) -> None:
-    """Train a model on the warehouse's history."""
-    settings = forewarn.load_settings(config, warehouse=warehouse, store=store, timezone=timezone)
-    with working() as progress:
-        result = forewarn.train(settings, out, recipe, as_of=as_of, progress=progress)
-    emit(result, display.training, json)
 
 
 @app.command()
@@ -125,14 +107,27 @@ def backfill(
 
 @app.command()
 def predict(
-    images: Images,
     model: Annotated[Path, Option(metavar="BUNDLE", help="Folder of a trained model.")],
+    images: Annotated[
+        list[Path] | None, Argument(metavar="[IMAGE]...", help="DICOM, PNG or JPEG files, or folders.")
+    ] = None,
+    table: Annotated[
+        Path | None, Option(metavar="FILE", help="A table with a row per exam, in place of images.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="With --table: a .csv or .parquet file.")] = None,
+    config: Config = None,
     json: Json = False,
 ) -> None:
-    """Risks from images alone, without Spark or a warehouse."""
+    """Risks for images or for a table's rows, without Spark or a warehouse."""
+    if images and not (table or out):
+        with working() as progress:
+            result = forewarn.predict(images, model, progress)
+        return emit(result, display.predictions, json)
+    if images or not table or not (out or json):
+        raise forewarn.ForewarnError("Give images, or else --table FILE with --out FILE or --json.")
     with working() as progress:
-        result = forewarn.predict(images, model, progress)
-    emit(result, display.predictions, json)
+        rows = forewarn.predict_table(table, model, out, settings=forewarn.load_settings(config), progress=progress)
+    return emit(rows, display.predicted_rows, json)
 
 
 @app.command()
@@ -168,7 +163,7 @@ def status(config: Config = None, store: Store = None, json: Json = False) -> No
 @app.command()
 def export(
     out: Annotated[Path, Option(metavar="FILE", help="A .csv or .parquet file.")],
-    table: Annotated[str, Option(help="scores, statuses, labels, audits, image_outputs, splits or runs.")] = "scores",
+    table: Annotated[str, Option(help="scores, statuses, labels, audits, drift, registry, or another.")] = "scores",
     mode: OnlyMode = None,
     model_version: Annotated[str | None, Option(help="Only this model's rows.")] = None,
     history: Annotated[bool, Option("--history", help="Every status or audit's labels, not only the latest.")] = False,

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from forewarn.images import Prediction, Preview
     from forewarn.scoring.summary import RunSummary
     from forewarn.store.operations import StoreStatus
+    from forewarn.store.registry import Decision, Models
     from forewarn.synthetic.demo import Demo
     from forewarn.synthetic.hospital import Hospital
-    from forewarn.training import TrainSummary
+    from forewarn.training.job import TrainSummary
 
 _APPROXIMATE = "Approximate: some rows have no available_at, so when they became known is assumed."
 
@@ -55,10 +56,13 @@ def cohort(result: CohortTable) -> Parts:
 
 def training(result: TrainSummary) -> Parts:
     yield f"{_model(result.model_version, result.notice)} is in {result.path}."
+    yield f"{result.source}\nModel card: {result.card}"
+    if not result.held_out:
+        return
     yield _counts(result.counts)
     yield from _set_aside(result.set_aside)
-    yield "Patients: " + ", ".join(f"{size.patients:,} {part}" for part, size in result.parts.items())
-    yield "\nOn the test patients, whom no part was fitted on:"
+    yield "Patients: " + ", ".join(f"{size.patients:,} {part}" for part, size in result.parts.items() if size.exams)
+    yield f"\nOn {result.tested_on}:"
     parts = list(next(iter(result.held_out.values())).all_exams)
     rows = (
         (
@@ -71,6 +75,42 @@ def training(result: TrainSummary) -> Parts:
         for name, t in result.held_out.items()
     )
     yield table(("Target", "Exams", "Events", *(f"AUC, {part}" for part in parts), "Observed/expected"), rows)
+
+
+def ablations(rows: pl.DataFrame) -> Parts:
+    yield "AUC on the calibration patients, by target. The file has intervals and PR AUC too."
+    wide = rows.pivot("target", index=["study", "setting", "part"], values="auc")
+    yield table(
+        wide.columns,
+        ([*row[:3], *("n/a" if auc is None else f"{auc:.3f}" for auc in row[3:])] for row in wide.rows()),
+        3,
+    )
+
+
+def models(result: Models) -> Parts:
+    if not result.models:
+        yield "The store holds no model yet: `forewarn train` makes one."
+        return
+    rows = (
+        (m.model_version, m.role, m.recipe or "", m.notice or "", f"{m.auc:.3f}" if m.auc else "")
+        for m in result.models
+    )
+    yield table(("Version", "Role", "Recipe", "Notice", "Test AUC"), rows, 4)
+    if result.decisions:
+        log = ((f"{d.at:%Y-%m-%d %H:%M}", d.action, d.model_version, d.by, d.reason or "") for d in result.decisions)
+        yield table(("When (UTC)", "Decision", "Version", "By", "Reason"), log, 5)
+
+
+def decision(result: Decision) -> Parts:
+    roles = {"shadow": "is a challenger", "retire": "is no longer a challenger"}
+    yield f"Model {result.model_version} {roles.get(result.action, 'is the champion')}, from the next hourly run on."
+
+
+def predicted_rows(rows: pl.DataFrame) -> Parts:
+    counts = rows["basis"].fill_null("not scored: " + rows["refusal"]).value_counts().sort("basis")
+    yield table(("Risks from", "Rows"), counts.rows())
+    if len(rows):
+        yield _model(rows["model_version"][0], rows["notice"][0] if "notice" in rows else None)
 
 
 def run(result: RunSummary) -> Parts:
@@ -112,6 +152,8 @@ def demo(result: Demo) -> Parts:
     yield ""
     yield from worklist(result.worklist)
     yield f"Try `forewarn status` and `forewarn explain EXAM` with --config {result.config}\n"
+    yield from findings.drift(result.drift)
+    yield ""
     yield from findings.audit(result.audit)
 
 

@@ -1,4 +1,4 @@
-"""What audits found, in a terminal."""
+"""What audits and drift reports found, in a terminal."""
 
 from __future__ import annotations
 
@@ -8,6 +8,31 @@ from forewarn.cli.console import Parts, table
 
 if TYPE_CHECKING:
     from forewarn.audits.figures import Audit, TableAudit
+    from forewarn.monitoring.figures import Alert, DriftReport, PeriodDrift
+
+
+def _alerts(alerts: list[Alert]) -> Parts:
+    for alert in alerts:
+        status = ", ".join([alert.kind.value, *["severe"] * alert.severe, *["still open"] * (not alert.new)])
+        since = f" Since {alert.since}." if alert.since else ""
+        effect = f" Moves risk by {100 * alert.effect_on_scores:.1f} points." if alert.effect_on_scores else ""
+        yield f"  {alert.variable} ({status}). {alert.description}{since}{effect}"
+
+
+def drift(result: DriftReport) -> Parts:
+    found = f"{len(result.alerts) or 'no'} open alert(s)"
+    yield f"Drift of model {result.model_version} as of {result.as_of:%Y-%m-%d %H:%M} UTC: {found}"
+    yield from _alerts(result.alerts)
+    if result.closed:
+        yield f"Closed: {', '.join(result.closed)}"
+    yield from (*result.warnings, *result.notices)
+    yield f"Report: {result.report}"
+
+
+def drift_tables(periods: list[PeriodDrift]) -> Parts:
+    for period in periods:
+        yield f"{period.period}: {period.exams:,} rows, {len(period.alerts) or 'no'} alert(s)"
+        yield from _alerts(period.alerts)
 
 
 def audit(result: Audit) -> Parts:

@@ -13,8 +13,11 @@ Store = Annotated[Path | None, Option(metavar="DIR", help="Folder of the ledger.
 Model = Annotated[Path | None, Option(metavar="BUNDLE", help="Folder of a trained model.")]
 Zone = Annotated[str | None, Option(metavar="ZONE", help="Zone of times with no offset, such as Europe/Berlin.")]
 AsOf = Annotated[str | None, Option(metavar="TIME", help="Use only what was known then.  [default: now]")]
-Recipe = Annotated[str, Option(metavar="NAME_OR_FILE", help="gmic-ensemble, clinical, demo, or a TOML file.")]
+Recipe = Annotated[
+    str, Option(metavar="NAME_OR_FILE", help="gmic-ensemble, paper, densenet, clinical, table, demo, or a file.")
+]
 Images = Annotated[list[Path], Argument(metavar="IMAGE...", help="DICOM, PNG or JPEG files, or folders of them.")]
+Version = Annotated[str | None, Option(help="A version, or its start.  [default: the serving model]")]
 OnlyMode = Annotated[Mode | None, Option(help="Only live or only backfilled rows.")]
 Seed = Annotated[int, Option(help="Seed of the synthetic hospital.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]

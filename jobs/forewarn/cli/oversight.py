@@ -9,12 +9,11 @@ from typer import Argument, Option
 import forewarn
 from forewarn.cli import findings
 from forewarn.cli.console import emit, working
-from forewarn.cli.options import AsOf, Config, Json, OnlyMode, Store, Warehouse, Zone
+from forewarn.cli.options import AsOf, Config, Json, OnlyMode, Store, Version, Warehouse, Zone
 from forewarn_schemas.errors import ConfigError
 
 app = typer.Typer()
 
-Version = Annotated[str | None, Option(help="A version, or its start.  [default: the configured model]")]
 Report = Annotated[Path | None, Option(metavar="PATH", help="Write the report here too: .html, .json or a folder.")]
 
 
@@ -76,6 +75,50 @@ def audit(
             settings=settings,
         )
     return emit(figures, findings.table_audit, json)
+
+
+@app.command()
+def drift(
+    as_of: AsOf = None,
+    out: Report = None,
+    reference_from: Annotated[
+        str | None, Option(metavar="TIME", help="Compare with a period, not the model's reference.")
+    ] = None,
+    reference_to: Annotated[str | None, Option(metavar="TIME", help="That period's last time or day.")] = None,
+    model_version: Version = None,
+    reference: Annotated[
+        Path | None, Option(metavar="FILE", help="Compare two CSV or Parquet files, not the ledger.")
+    ] = None,
+    current: Annotated[Path | None, Option(metavar="FILE", help="The file to test against --reference.")] = None,
+    period: Annotated[str | None, Option(metavar="COL", help="With --current: test each value's rows apart.")] = None,
+    patient: Annotated[
+        str | None, Option(metavar="COL", help="With --current: patient ids.  [default: found by name]")
+    ] = None,
+    config: Config = None,
+    warehouse: Warehouse = None,
+    store: Store = None,
+    timezone: Zone = None,
+    json: Json = False,
+) -> None:
+    """Say what has changed in the data, since when, and whether it matters."""
+    settings = forewarn.load_settings(config, warehouse=warehouse, store=store, timezone=timezone)
+    if not any((reference, current, period, patient)):
+        with working() as progress:
+            result = forewarn.drift(
+                settings,
+                as_of,
+                out,
+                reference_from=reference_from,
+                reference_to=reference_to,
+                model_version=model_version,
+                progress=progress,
+            )
+        return emit(result, findings.drift, json)
+    if reference is None or current is None or any((as_of, reference_from, reference_to, model_version)):
+        raise ConfigError("Comparing files needs both --reference and --current, and takes no times or model.")
+    with working():
+        periods = forewarn.drift_tables(reference, current, period=period, patient=patient, out=out, settings=settings)
+    return emit(periods, findings.drift_tables, json)
 
 
 @app.command()

@@ -78,6 +78,8 @@ class Cohort:
         decided = points.select("patient_id", "occurred_at", "as_of", "stay_id", "stay_started_at").with_row_index()
         frame = self._followed_up(self._space.table(decided.with_columns(pl.col("index").cast(pl.Int32))))
         found = frame.select("index", *(self._outcome(target).alias(f"outcome_{target.name}") for target in targets))
+        # Java cannot compile a method as long as whole-stage generation makes of this.
+        self._space.spark.conf.set("spark.sql.codegen.wholeStage", False)
         return self._space.scan(found).sort("index").drop("index")
 
     def evaluate(self, points: pl.DataFrame, windows: FeatureWindows, targets: Sequence[Target] = ()) -> pl.DataFrame:

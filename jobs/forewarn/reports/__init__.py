@@ -1,1 +1,1 @@
-"""Self-contained HTML pages: no script, and nothing fetched."""
+"""Self-contained HTML pages. None fetches anything, and only Evidently's has a script."""

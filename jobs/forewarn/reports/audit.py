@@ -1,25 +1,18 @@
 """The audit's page and its charts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import date
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from forewarn.audits.figures import Audit, Performance, Survival, TableAudit
-from forewarn.reports.charts import GUIDE, chart
+from forewarn.reports.charts import GUIDE, bounds, chart, date_axis, reliability
 from forewarn.reports.pages import render
-from forewarn.reports.words import title
-from forewarn_models.statistics.calibration import Bin
-from forewarn_models.statistics.estimate import Curve, Estimate
-from forewarn_schemas.population import Target
+from forewarn.reports.words import horizon, title
+from forewarn_models.statistics.estimate import Curve
 
 Namer = Callable[[str], str]
-
-
-def horizon(target: Target) -> str:
-    return f"{target.hours:g} h" + (f" ({target.name})" if target.name != f"{target.hours:g}" else "")
 
 
 def audit_page(audit: Audit) -> str:
@@ -64,7 +57,7 @@ def _charts(targets: Mapping[str, Performance], survival: Survival | None, name:
                 _over_time(panel, figures, name, target)
         charts["over_time"] = figure.address
     if binned := {target: f.calibration.bins for target, f in targets.items() if f.calibration and f.calibration.bins}:
-        charts["calibration"] = _reliability(binned)
+        charts["calibration"] = reliability(binned)
     if benefits := {target: figures.net_benefit for target, figures in targets.items() if figures.net_benefit}:
         with chart(len(benefits)) as figure:
             for panel, (target, curves) in zip(figure.panels, benefits.items(), strict=True):
@@ -87,7 +80,7 @@ def _charts(targets: Mapping[str, Performance], survival: Survival | None, name:
             )
         charts["kaplan_meier"] = figure.address
         if binned := {f"By {at}{unit}": time.reliability for at, time in survival.times.items() if time.reliability}:
-            charts["reliability"] = _reliability(binned)
+            charts["reliability"] = reliability(binned)
     return charts
 
 
@@ -99,29 +92,12 @@ def _lines(
     panel.set(title=heading, xlabel=x, ylabel=y)
 
 
-def _bounds(estimates: Sequence[Estimate]) -> np.ndarray:
-    return np.array([(estimate.value, estimate.low, estimate.high) for estimate in estimates], dtype=float).T
-
-
 def _over_time(panel: Axes, figures: Performance, name: Namer, target: str) -> None:
     days = np.array([date.fromisoformat(first) for first in figures.over_time])
     for place, score in enumerate(figures.all_exams):
-        value, low, high = _bounds([period.scores[score].auc for period in figures.over_time.values()])
+        value, low, high = bounds([period.scores[score].auc for period in figures.over_time.values()])
         panel.plot(days, value, label=name(score), marker="o", markersize=2.5, zorder=10 - place)
         if place == 0:
             panel.fill_between(days, low, high, alpha=0.15, linewidth=0)
-    panel.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=5))
-    panel.xaxis.set_major_formatter(ConciseDateFormatter(ticks, show_offset=False))
+    date_axis(panel)
     panel.set(title=f"AUC, {target}", xlabel="Period starting")
-
-
-def _reliability(panels: Mapping[str, Sequence[Bin]]) -> str:
-    with chart(len(panels)) as figure:
-        for panel, (heading, bins) in zip(figure.panels, panels.items(), strict=True):
-            predicted, (value, low, high) = [b.predicted for b in bins], _bounds([b.observed for b in bins])
-            top = 1.05 * np.nanmax([*predicted, *high])
-            panel.plot([0, top], [0, top], **GUIDE)
-            panel.vlines(predicted, low, high, linewidth=0.8)
-            panel.plot(predicted, value, "o", markersize=3.5)
-            panel.set(title=heading, xlabel="Predicted", ylabel="Observed")
-    return figure.address

@@ -1,16 +1,21 @@
 """Matplotlib figures as image addresses. As images, they can carry no markup into a page."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+
+from forewarn_models.statistics.calibration import Bin
+from forewarn_models.statistics.estimate import Estimate
 
 # Okabe and Ito's colours, with dashes so that lines also differ in grey print.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#555555"]
@@ -53,3 +58,24 @@ def chart(count: int, columns: int = 4, height: float = 2.5) -> Iterator[Chart]:
         content = BytesIO()
         figure.savefig(content, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     drawn.address = f"data:image/svg+xml;base64,{b64encode(content.getvalue()).decode()}"
+
+
+def date_axis(panel: Axes) -> None:
+    panel.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=2, maxticks=5))
+    panel.xaxis.set_major_formatter(ConciseDateFormatter(ticks, show_offset=False))
+
+
+def bounds(estimates: Sequence[Estimate]) -> np.ndarray:
+    return np.array([(estimate.value, estimate.low, estimate.high) for estimate in estimates], dtype=float).T
+
+
+def reliability(panels: Mapping[str, Sequence[Bin]]) -> str:
+    with chart(len(panels)) as figure:
+        for panel, (heading, bins) in zip(figure.panels, panels.items(), strict=True):
+            predicted, (value, low, high) = [b.predicted for b in bins], bounds([b.observed for b in bins])
+            top = 1.05 * np.nanmax([*predicted, *high])
+            panel.plot([0, top], [0, top], **GUIDE)
+            panel.vlines(predicted, low, high, linewidth=0.8)
+            panel.plot(predicted, value, "o", markersize=3.5)
+            panel.set(title=heading, xlabel="Predicted", ylabel="Observed")
+    return figure.address

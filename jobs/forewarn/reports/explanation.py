@@ -9,9 +9,9 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
-from forewarn.reports.audit import horizon
 from forewarn.reports.charts import COLOURS, chart
 from forewarn.reports.pages import render
+from forewarn.reports.words import horizon
 from forewarn_models.bundle import Manifest
 from forewarn_models.serving import Reading
 from forewarn_schemas.recipe import Network, Recipe
@@ -63,7 +63,11 @@ def explanation_page(
 
 def _image_charts(image: NDArray[np.uint16], reading: Reading, recipe: Recipe, network: Network) -> dict[str, str]:
     side, extent = network.patch_size, (0, network.size, network.size, 0)
-    with chart(1, height=4.6) as whole, chart(len(recipe.targets)) as maps, chart(network.patches, 6, 1.7) as patches:
+    with (
+        chart(1, height=4.6) as whole,
+        chart(len(recipe.targets)) as maps,
+        chart(max(1, len(reading.corners)), 6, 1.7) as patches,
+    ):
         for panel in (*whole.panels, *maps.panels):
             panel.imshow(image, cmap="gray", extent=extent)
         for panel, target, saliency in zip(maps.panels, recipe.targets, reading.saliency, strict=True):
@@ -73,7 +77,7 @@ def _image_charts(image: NDArray[np.uint16], reading: Reading, recipe: Recipe, n
             panel.set_title(horizon(target))
         heat.figure.colorbar(heat, ax=maps.panels, shrink=0.7, label="Saliency")
         for number, (panel, index) in enumerate(
-            zip(patches.panels, np.argsort(-reading.attention), strict=True), start=1
+            zip(patches.panels, np.argsort(-reading.attention), strict=False), start=1
         ):
             row, column = reading.corners[index]
             panel.imshow(image[row : row + side, column : column + side], cmap="gray", vmin=0, vmax=image.max())
@@ -92,7 +96,7 @@ def _image_charts(image: NDArray[np.uint16], reading: Reading, recipe: Recipe, n
             )
         for panel in (*whole.panels, *maps.panels, *patches.panels):
             panel.set_axis_off()
-    return {"whole": whole.address, "maps": maps.address, "patches": patches.address}
+    return {"whole": whole.address, "maps": maps.address, "patches": patches.address if len(reading.corners) else ""}
 
 
 def _curve(outputs: Mapping[str, float], manifest: Manifest) -> str:

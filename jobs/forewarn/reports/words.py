@@ -1,5 +1,11 @@
 """How codes and numbers read on a page or in a terminal."""
 
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from forewarn_schemas.population import Target
+
 _TITLES = {
     "risk": "Final risk",
     "gmic": "Image (GMIC)",
@@ -9,6 +15,7 @@ _TITLES = {
     "high_sensitivity": "High sensitivity",
     "youden": "Youden",
     "target_npv": "Target NPV",
+    "unit_change": "suspected unit change",
     "late": "stored over 2 hours late",
     "fitted": "from patients the model was fitted on",
     "spo2": "oxygen saturation",
@@ -22,6 +29,12 @@ _TITLES = {
 
 def title(code: str) -> str:
     return _TITLES.get(code, code.replace("_", " "))
+
+
+def horizon(target: "Target") -> str:
+    if math.isinf(target.hours):
+        return target.name
+    return f"{target.hours:g} h" + (f" ({target.name})" if target.name != f"{target.hours:g}" else "")
 
 
 def percent(risk: float) -> str:

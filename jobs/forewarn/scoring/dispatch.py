@@ -1,16 +1,17 @@
 """Sending eligible exams to the executors."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from forewarn.scoring.worker import RESULT, Scorer, StoredOutputs
-from forewarn.spark import Workspace, collect
+from forewarn.spark import Workspace
 from forewarn.store.ledger import Ledger
 from forewarn.store.tables import IMAGE_OUTPUTS
 from forewarn_models.bundle import Bundle
@@ -22,20 +23,26 @@ _TASK_FAILURES = (Py4JJavaError, PySparkException)
 
 
 class Dispatcher:
-    def __init__(self, space: Workspace, ledger: Ledger, bundle: Bundle, root: Path) -> None:
-        stored = {graph: _stored_outputs(ledger, graph) for graph in graph_hashes(bundle).values()}
+    def __init__(self, space: Workspace, ledger: Ledger, bundles: Sequence[Bundle], root: Path) -> None:
+        """The first of `bundles` scores, and the others are its challengers."""
+        stored = {
+            graph: _stored_outputs(ledger, graph) for bundle in bundles for graph in graph_hashes(bundle).values()
+        }
+        own, *others = (bundle.path for bundle in bundles)
         self._space = space
-        self._scorer = Scorer(bundle.path, root, space.threads, space.spark.sparkContext.broadcast(stored))
+        self._scorer = Scorer(own, tuple(others), root, space.threads, space.spark.sparkContext.broadcast(stored))
 
     def _run(self, points: pl.DataFrame) -> pl.DataFrame:
-        work = self._space.spread(points.select("point_id", "images", "features"))
-        return collect(work.mapInArrow(self._scorer, from_arrow_schema(RESULT)))
+        return self._space.map(points.select("point_id", "images", "features"), self._scorer, RESULT)
 
     def score(self, points: pl.DataFrame) -> pl.DataFrame:
         """A row of `worker.RESULT` per point. A batch that kills a worker is halved until the cause stands alone."""
         try:
             return self._run(points)
         except _TASK_FAILURES:
+            if self._scorer.challengers:  # which must never cost the champion a score
+                self._scorer = replace(self._scorer, challengers=())
+                return self.score(points)
             nothing = self._probe(points)
         if len(points) == 1:
             failed = points.select("point_id", refusal=pl.lit(Reason.SCORING_FAILED.value))

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -21,32 +21,21 @@ from forewarn.spark import workspace
 from forewarn.store.ledger import Ledger
 from forewarn.store.statuses import Track, is_status, present, record
 from forewarn.store.tables import IMAGE_OUTPUTS, RUNS, SCORES, STATUSES
-from forewarn_models.bundle import Bundle, digest, open_bundle
+from forewarn_models.bundle import Bundle, digest
 from forewarn_schemas.config import Settings
-from forewarn_schemas.errors import ConfigError
 from forewarn_schemas.statuses import Mode, Reason, Status
 
 _PASSING = [reason.value for reason in Reason if reason.may_pass]
 
 
-def _configured_bundle(settings: Settings) -> Bundle:
-    if settings.scoring.model is None:
-        raise ConfigError("No model: pass --model BUNDLE, or set `model` under [scoring] in forewarn.toml.")
-    bundle = open_bundle(settings.scoring.model)
-    for name, unit in bundle.manifest.units.items():
-        if name not in settings.dictionary or settings.dictionary[name].unit != unit:
-            raise ConfigError(
-                f"The model was trained on {name} in {unit or 'yes or no'}: define [variables.{name}] so."
-            )
-    return bundle
-
-
 class Run:
     """Tables are written in the order image outputs, scores, statuses, so the next run can finish a crashed one."""
 
-    def __init__(self, settings: Settings, mode: Mode, hour: datetime, clock: Clock, progress: Progress) -> None:
+    def __init__(
+        self, settings: Settings, bundle: Bundle, mode: Mode, hour: datetime, clock: Clock, progress: Progress
+    ) -> None:
         self._settings, self._hour, self._clock, self._progress = settings, hour, clock, progress
-        self._bundle = _configured_bundle(settings)
+        self._bundle = bundle
         self._population = settings.population_for(self._bundle.manifest.recipe.population)
         self._id = uuid.uuid4().hex
         self._changes: Counter[str] = Counter()
@@ -54,7 +43,13 @@ class Run:
         self.track = Track(self._bundle.version, mode)
         self.statuses = present(self.ledger.scan(STATUSES).filter(self.track.rows)).collect()
 
-    def execute(self, select: Callable[[pl.DataFrame], pl.DataFrame], *, reconcile: bool = False) -> RunSummary:
+    def execute(
+        self,
+        select: Callable[[pl.DataFrame], pl.DataFrame],
+        *,
+        reconcile: bool = False,
+        challengers: Sequence[Bundle] = (),
+    ) -> RunSummary:
         """`select` picks among the source's exams that this track has not settled."""
         manifest = self._bundle.manifest
         population = self._population
@@ -87,7 +82,7 @@ class Run:
                 done_count = 0
                 for chunk in eligible.iter_slices(self._settings.scoring.commit_every):
                     self._progress("Scoring", done_count, len(eligible))
-                    results = Dispatcher(space, self.ledger, bundle, root).score(chunk)
+                    results = Dispatcher(space, self.ledger, [bundle, *challengers], root).score(chunk)
                     self._commit(chunk.join(results, on="point_id"), snapshot)
                     done_count += len(chunk)
                     self._progress("Scoring", done_count, len(eligible))

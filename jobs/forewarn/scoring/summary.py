@@ -22,6 +22,7 @@ class RunSummary(Strict):
     unmapped_observations: int
     stale_feeds: list[str]
     approximate: bool
+    challengers: dict[str, str] = {}  # by version, how each one's run went
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -33,6 +34,7 @@ class RunSummary(Strict):
         else:
             text = "A quiet hour: no new exams to score." if live else "No exams in this range are left to score."
             text += f" {self.waiting:,} still waiting." if self.waiting else ""
+        text += "".join(f" Challenger {version}: {outcome}" for version, outcome in self.challengers.items())
         return f"{self.hour:%Y-%m-%d %H:%M} UTC: {text}" if live else f"Backfill: {text}"
 
     def count(self, status: Status) -> int:

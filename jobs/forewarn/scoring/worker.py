@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,9 +16,10 @@ from pyspark import Broadcast
 
 from forewarn.sources.studies import Study, read_study
 from forewarn_models.bundle import open_bundle
-from forewarn_models.ensemble import Ensemble, ImageOutputs, feature_matrix, graph_hashes, nothing_measured
+from forewarn_models.clinical import feature_matrix, nothing_measured
+from forewarn_models.ensemble import PIXELS, Ensemble, ImageOutputs, graph_hashes
 from forewarn_models.golden import check_golden
-from forewarn_models.radiograph import describe, preprocess
+from forewarn_models.radiograph import Radiograph, describe
 from forewarn_schemas.statuses import Reason
 
 _VECTOR = pa.list_(pa.float32())
@@ -34,6 +36,8 @@ RESULT = pa.schema(
         "new_images": pa.list_(_IMAGE),
     }
 )
+Loaded = tuple[Ensemble, dict[str, str]]  # with its graph hashes
+Computed = dict[tuple[str, str], NDArray[np.float32]]  # by checksum and graph hash
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,8 @@ class StoredOutputs:
         return self.outputs[index] if index < len(self.checksums) and self.checksums[index] == key else None
 
 
-@lru_cache(maxsize=2)
-def _load(path: Path, threads: int) -> tuple[Ensemble, dict[str, str]]:
+@lru_cache(maxsize=4)
+def _load(path: Path, threads: int) -> Loaded:
     """Once per worker process, which Spark reuses from task to task."""
     cv2.setNumThreads(threads)
     bundle = open_bundle(path)
@@ -61,44 +65,56 @@ def _load(path: Path, threads: int) -> tuple[Ensemble, dict[str, str]]:
 
 @dataclass(frozen=True)
 class Scorer:
+    """Challengers' image outputs are computed while the image is decoded, for their own runs to find."""
+
     bundle: Path
+    challengers: tuple[Path, ...]
     root: Path
     threads: int
     stored: "Broadcast[dict[str, StoredOutputs]]"  # by graph hash
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        _load(self.bundle, self.threads)  # a fault here is the deployment's, and stops the run
-        computed: dict[tuple[str, str], NDArray[np.float32]] = {}
+        # A fault here is the deployment's, and fails the task.
+        models = [_load(path, self.threads) for path in (self.bundle, *self.challengers)]
+        computed: Computed = {}
         for batch in batches:
             results = []
             for point in batch.to_pylist():
                 try:
-                    result = self._score(point, computed)
+                    result = self._score(point, models, computed)
                 except Exception as error:  # One bad exam never fails a run. The message could name the patient.
                     print(f"An exam could not be scored: {type(error).__name__}", file=sys.stderr)
                     result = {"refusal": Reason.SCORING_FAILED.value}
                 results.append({"point_id": point["point_id"], **result})
             yield pa.RecordBatch.from_pylist(results, schema=RESULT)
 
-    def _score(self, point: dict[str, Any], computed: dict[tuple[str, str], NDArray[np.float32]]) -> dict[str, Any]:
-        ensemble, hashes = _load(self.bundle, self.threads)
+    def _score(self, point: dict[str, Any], models: list[Loaded], computed: Computed) -> dict[str, Any]:
         new_images, headers = [], {}
 
-        def outputs_of(checksum: str, content: bytes) -> ImageOutputs:
-            found, tensor = {}, None
-            for network, graph in hashes.items():
+        def through(model: Loaded, checksum: str, image: Radiograph) -> ImageOutputs:
+            found, (ensemble, hashes) = {}, model
+            for name, graph in hashes.items():
                 outputs = computed.get((checksum, graph), self.stored.value[graph].get(checksum))
                 if outputs is None:
-                    tensor = preprocess(content, ensemble.manifest.recipe.preprocessing) if tensor is None else tensor
-                    reading = ensemble.read(tensor, network)
+                    reading = ensemble.read(image.tensor(ensemble.manifest.recipe.preprocessing), name)
                     outputs = computed[checksum, graph] = reading.outputs
                     new_images.append(
                         {"checksum": checksum, "graph_hash": graph, "outputs": outputs, "pooled": reading.pooled}
                     )
-                found[network] = outputs
+                if name == PIXELS:
+                    ensemble.check_scope(outputs)
+                found[name] = outputs
+            return found
+
+        def outputs_of(checksum: str, content: bytes) -> ImageOutputs:
+            found = through(models[0], checksum, image := Radiograph(content))
+            for challenger in models[1:]:
+                with suppress(Exception):  # its own run meets the same fault, and accounts for it
+                    through(challenger, checksum, image)
             headers[checksum] = describe(content)
             return found
 
+        ensemble, hashes = models[0]
         study = read_study(self.root, point["images"], outputs_of) if hashes else Study({}, [])
         if study.reason:
             return {"refusal": study.reason.value, "new_images": new_images}

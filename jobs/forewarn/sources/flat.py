@@ -1,5 +1,6 @@
 """One table that a user hands over, read as the warehouse's are. An unreadable cell is an error, not a gap."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,11 +13,16 @@ from forewarn.sources.times import TimeReader
 from forewarn_schemas.config import Settings, TableMapping
 from forewarn_schemas.errors import BrokenTableError
 
+_PATIENT = re.compile(r"^(patients?|mrn|pid|subject)$|(patient|subject|person|pat)[_.]?(id|no|number|key)$")
+
 
 class FlatTable:
-    def __init__(self, path: Path | str, needed: Sequence[str], settings: Settings) -> None:
+    def __init__(self, path: Path | str, needed: Sequence[str], settings: Settings, likely: Sequence[str] = ()) -> None:
+        """The header is found by the `needed` and the `likely` names."""
         self.name, self._settings = Path(path).name, settings
-        header = Header([plain_name(name) for name in needed], "check the file and the column names")
+        header = Header(
+            [plain_name(name) for name in (*needed, *likely)], "check the file and the column names", not needed
+        )
         batches = list(read_file(Path(path), self.name, header, TableMapping()))
         if malformed := sum(batch.malformed for batch in batches):
             raise BrokenTableError(f"{self.name}: {malformed:,} rows do not have the header's number of fields.")
@@ -24,33 +30,46 @@ class FlatTable:
         rows = rows.with_columns(as_text(cells) for cells in rows if cells.dtype == pl.String)
         self._rows = rows.filter(pl.any_horizontal(pl.all().is_not_null()))
         self.columns = rows.columns
+        self.spellings = {name: batches[0].spellings[name].strip() or name for name in rows.columns}
         if absent := [name for name in needed if plain_name(name) not in self.columns]:
             raise BrokenTableError(f"{self.name} has no column {absent[0]}. It has {', '.join(self.columns[:40])}.")
 
     def __len__(self) -> int:
         return len(self._rows)
 
+    def as_saved(self) -> pl.DataFrame:
+        return self._rows.rename(self.spellings)
+
+    def patient_columns(self) -> list[str]:
+        """Those whose names say that they identify a patient."""
+        return [self.spellings[name] for name in self.columns if _PATIENT.search(name)]
+
     def identifiers(self, column: str) -> pl.Series:
         cells = as_text(self._rows[plain_name(column)])
         self.refuse(column, cells.is_null(), "is blank")
         return cells
 
-    def text(self, column: str) -> pl.Series:
-        return pl.select(
-            without_placeholders(pl.lit(as_text(self._rows[plain_name(column)]))).alias(column)
-        ).to_series()
+    def text(self, column: str, first: int | None = None) -> pl.Series:
+        cells = as_text(self._rows[plain_name(column)][:first])
+        return cells.to_frame(column).select(without_placeholders(pl.first())).to_series()
 
-    def numbers(self, column: str) -> pl.Series:
-        cells = self._rows[plain_name(column)]
+    def readable_numbers(self, column: str, percent: float = 0.01) -> pl.Series:
+        """Null where a cell is not one. `percent` is what 1% reads as."""
+        cells, mark = self._rows[plain_name(column)], self._settings.source.decimal_mark
         if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
-            numbers = cells.cast(pl.Float64).fill_nan(None)
-        else:
-            text = self.text(column)
-            numbers = NumberReader(f"{self.name}: `{column}`", self._settings.source.decimal_mark)(
-                text.str.strip_chars_end(" %")
-            )
-            numbers = (numbers / 100).zip_with(text.str.ends_with("%").fill_null(False), numbers)
-            self.refuse(column, numbers.is_null() & text.is_not_null(), "is not a number")
+            return cells.cast(pl.Float64).fill_nan(None)
+        if mark != "," and (plain := as_text(cells).cast(pl.Float64, strict=False)).count() == cells.count():
+            return plain.fill_nan(None)
+        text = self.text(column)
+        spellings = text.unique()
+        numbers = NumberReader(f"{self.name}: `{column}`", mark)(spellings.str.strip_chars_end(" %"))
+        numbers = (numbers * percent).zip_with(spellings.str.ends_with("%").fill_null(False), numbers)
+        return text.replace_strict(spellings, numbers, return_dtype=pl.Float64)
+
+    def numbers(self, column: str, percent: float = 0.01) -> pl.Series:
+        numbers = self.readable_numbers(column, percent)
+        if numbers.has_nulls():
+            self.refuse(column, numbers.is_null() & self.text(column).is_not_null(), "is not a number")
         self.refuse(column, numbers.is_infinite(), "is infinite")
         return numbers
 

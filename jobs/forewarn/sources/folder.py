@@ -23,6 +23,7 @@ _SEPARATORS = ",;\t|"
 _TITLE_LINES = 20
 _BATCH_BYTES = 32 << 20
 _BATCH_ROWS = 500_000
+_Batch = tuple[pl.DataFrame, int, dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class RawBatch:
 
     origin: str
     rows: pl.DataFrame
-    malformed: int = 0  # lines with the wrong number of fields
+    malformed: int  # lines with the wrong number of fields
+    spellings: dict[str, str]  # each column's name in the source
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Header:
 
     names: list[str]
     advice: str
+    optional: bool = False  # whether a header may have none of them
 
 
 def plain_name(name: str) -> str:
@@ -57,8 +60,8 @@ def read_batches(warehouse: Path, table: Table, mapping: TableMapping) -> Iterat
 def read_file(path: Path, origin: str, expected: Header, mapping: TableMapping) -> Iterator[RawBatch]:
     try:
         is_parquet = path.suffix.lower() == ".parquet"
-        for rows, malformed in _parquet_batches(path, mapping) if is_parquet else _csv_batches(path, expected, mapping):
-            yield RawBatch(origin, rows, malformed)
+        for batch in _parquet_batches(path, mapping) if is_parquet else _csv_batches(path, expected, mapping):
+            yield RawBatch(origin, *batch)
     except UnicodeError:
         raise BrokenTableError(f"{origin} is not UTF-8 text: save it as CSV UTF-8.") from None
     except (OSError, csv.Error, pa.ArrowException) as error:  # their messages can quote a row
@@ -100,25 +103,37 @@ def _checked_names(path: Path, header: list[str], mapping: TableMapping) -> list
     return names
 
 
-def _parquet_batches(path: Path, mapping: TableMapping) -> Iterator[tuple[pl.DataFrame, int]]:
+def _parquet_batches(path: Path, mapping: TableMapping) -> Iterator[_Batch]:
     with pyarrow.parquet.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
         names = _checked_names(path, file.schema_arrow.names, mapping)
         batches = file.iter_batches(_BATCH_ROWS) if file.metadata.num_rows else [file.schema_arrow.empty_table()]
         for batch in batches:
-            yield pl.DataFrame(batch.rename_columns(names)).drop(cs.nested() | cs.binary()), 0
+            yield (
+                pl.DataFrame(batch.rename_columns(names)).drop(cs.nested() | cs.binary()),
+                0,
+                dict(zip(names, file.schema_arrow.names, strict=True)),
+            )
 
 
-def _csv_batches(path: Path, expected: Header, mapping: TableMapping) -> Iterator[tuple[pl.DataFrame, int]]:
+def _csv_batches(path: Path, expected: Header, mapping: TableMapping) -> Iterator[_Batch]:
     # The header is the line, and the separator the character, that yield the most canonical names.
     with path.open(encoding="utf-8-sig") as file:
         lines = list(islice(file, _TITLE_LINES)) or [""]
     wanted = set(expected.names)
     readings = [(n, s, next(csv.reader([line], delimiter=s))) for n, line in enumerate(lines) for s in _SEPARATORS]
     line, separator, header = max(readings, key=lambda r: len(wanted.intersection(_canonical_names(r[2], mapping))))
-    if not wanted.intersection(_canonical_names(header, mapping)):
+    if expected.optional and not wanted.intersection(_canonical_names(header, mapping)):
+        # With no name to go by, it is the first line that has about as many cells as any.
+        widths = [(sum(bool(cell.strip()) for cell in cells), n, s, cells) for n, s, cells in readings]
+        first = min(n for width, n, _, _ in widths if width >= 0.6 * max(widths)[0])
+        _, line, separator, header = max((w for w in widths if w[1] == first), key=lambda w: w[0])
+        if not header:
+            raise BrokenTableError(f"{path.name} is empty: it needs a header.")
+    elif not wanted.intersection(_canonical_names(header, mapping)):
         raise BrokenTableError(f"{path.name} has no header with any of {', '.join(expected.names)}: {expected.advice}.")
     names = _checked_names(path, header, mapping)
     malformed: list[int] = []
+    spellings = dict(zip(names, header, strict=True))
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
         if row.text.strip(" \t" + separator):
@@ -134,6 +149,6 @@ def _csv_batches(path: Path, expected: Header, mapping: TableMapping) -> Iterato
         ) as reader:
             for batch in reader:
                 seen = len(malformed)
-                yield pl.DataFrame(batch), sum(malformed[:seen])
+                yield pl.DataFrame(batch), sum(malformed[:seen]), spellings
                 del malformed[:seen]
-    yield pl.DataFrame(schema=dict.fromkeys(names, pl.String)), sum(malformed)
+    yield pl.DataFrame(schema=dict.fromkeys(names, pl.String)), sum(malformed), spellings

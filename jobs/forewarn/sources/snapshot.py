@@ -12,7 +12,7 @@ from forewarn.sources.history import History, known_by, read_history
 from forewarn_schemas.config import Feed, Settings
 from forewarn_schemas.variables import Kind, names_of
 
-_OBSERVATION_FEEDS: dict[Feed, Kind] = {"vitals": Kind.VITAL, "labs": Kind.LAB, "tests": Kind.TEST}
+OBSERVATION_FEEDS: dict[Feed, Kind] = {"vitals": Kind.VITAL, "labs": Kind.LAB, "tests": Kind.TEST}
 _OBSERVATION_COLUMNS = ("patient_id", "variable", "value", "cancelled", "occurred_at", "available_at", "known_at")
 
 
@@ -53,7 +53,7 @@ def read_snapshot(
 
     observations = []
     for rows in batches:
-        for feed, kind in _OBSERVATION_FEEDS.items():
+        for feed, kind in OBSERVATION_FEEDS.items():
             history.feeds.note(feed, rows.filter(pl.col("variable").is_in(names_of(settings.dictionary, [kind]))))
         observations.append(rows.filter(wanted))
     history.tables.update({"exams": exams.filter(GOOD, wanted), "observations": pl.concat(observations)})

@@ -13,7 +13,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_rand
 
 from forewarn.store.tables import LEDGER, LedgerTable
 from forewarn_models.bundle import Bundle, Manifest, open_bundle, read_manifest
-from forewarn_schemas.errors import ConfigError
+from forewarn_schemas.errors import BundleError, ConfigError
 
 FORMAT = 1
 _MARKER = "store.json"
@@ -28,6 +28,10 @@ class Ledger:
     @property
     def _tables(self) -> Path:
         return self.path / "ledger"
+
+    @property
+    def models(self) -> Path:
+        return self.path / "models"
 
     @property
     def reports(self) -> Path:
@@ -91,17 +95,25 @@ class Ledger:
 
     def keep(self, bundle: Bundle) -> Bundle:
         """The store's own copy of `bundle`, so that every score's model stays at hand."""
-        target = self.path / "models" / bundle.version
+        target = self.models / bundle.version
         if not target.exists():
             try:
                 return bundle.copy_to(target)
             except OSError:
                 if not target.exists():
                     raise
-        return open_bundle(target)
+        return self.bundle(bundle.version)
+
+    def versions(self) -> list[str]:
+        return [path.name for path in sorted(self.models.glob("[!.]*"), key=lambda path: path.stat().st_mtime)]
+
+    def bundle(self, version: str) -> Bundle:
+        if (bundle := open_bundle(self.models / version)).version != version:
+            raise BundleError(f"Bundle {bundle.path} has been replaced by another; restore it from a copy.")
+        return bundle
 
     def manifest(self, version: str) -> Manifest:
-        return read_manifest(self.path / "models" / version)
+        return read_manifest(self.models / version)
 
 
 def _scan(delta: DeltaTable, table: LedgerTable) -> pl.LazyFrame:

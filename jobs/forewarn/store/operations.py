@@ -13,8 +13,9 @@ import polars as pl
 from forewarn.clock import Clock, now
 from forewarn.cohort.counts import count_statuses
 from forewarn.store.ledger import Ledger
+from forewarn.store.registry import Roles, serving_model
 from forewarn.store.statuses import Track, is_status, present
-from forewarn.store.tables import AUDITS, LABELS, LEDGER, RUNS, SCORES, STATUSES
+from forewarn.store.tables import AUDITS, LABELS, LEDGER, REFERENCES, REGISTRY, RUNS, SCORES, STATUSES
 from forewarn.tabular import widen, write_table
 from forewarn_models.bundle import read_seal
 from forewarn_schemas.config import Settings
@@ -58,13 +59,13 @@ def scored_versions(ledger: Ledger) -> list[str]:
 
 
 def choose_version(ledger: Ledger, settings: Settings, wanted: str | None) -> str:
-    """The version that starts with `wanted`, or else the configured model's, or else the last to score."""
+    """The version that starts with `wanted`, or else the serving model's, or else the last to score."""
     versions = scored_versions(ledger)
     if not versions:
         raise NothingScoredError(
             f"Nothing has been scored into {ledger.path}: run `forewarn score` or `backfill` first."
         )
-    wanted = wanted or (read_seal(settings.scoring.model).version if settings.scoring.model else versions[-1])
+    wanted = wanted or (read_seal(serving).version if (serving := serving_model(settings)) else versions[-1])
     if len(found := [version for version in versions if version.startswith(wanted)]) != 1:
         raise ConfigError(
             f"Model {wanted} is not one that has scored here: pass --model-version {' or '.join(versions)}."
@@ -121,7 +122,7 @@ def export(
                 raise ConfigError(f"The {table} table has no {column} to filter by.")
             scan = scan.filter(pl.col(column) == str(value))
     rows = (present(scan) if spec is STATUSES and not history else scan).sort(spec.key).collect()
-    if spec is SCORES:
+    if spec in (SCORES, REFERENCES):
         rows = widen(widen(widen(rows, "outputs"), "features"), "headers")
     if out is not None:
         write_table(rows, Path(out))
@@ -131,12 +132,14 @@ def export(
 def worklist(settings: Settings, hours: float = 24) -> pl.DataFrame:
     """Each patient's latest live score from the `hours` up to the last run, highest risk at the longest horizon first.
 
-    It uses the configured model, or else that of the last run.
+    It uses the serving model or, if none is set, that of the last run that was no challenger's.
     """
     ledger = existing_ledger(settings)
     runs = ledger.scan(RUNS).filter(mode=Mode.LIVE.value).sort("hour", "finished_at").collect()
-    if settings.scoring.model:
-        runs = runs.filter(model_version=read_seal(settings.scoring.model).version)
+    if serving := serving_model(settings):
+        runs = runs.filter(model_version=read_seal(serving).version)
+    else:
+        runs = runs.filter(~pl.col("model_version").is_in(Roles.of(ledger.scan(REGISTRY)).challengers))
     if runs.is_empty():
         raise ConfigError("This model has no live run yet: run `forewarn score` first.")
     version, hour = runs["model_version"][-1], runs["hour"][-1]

@@ -121,4 +121,42 @@ AUDITS = LedgerTable(
     },
     ("audit_id", "figure"),
 )
-LEDGER = {table.name: table for table in (STATUSES, SCORES, IMAGE_OUTPUTS, SPLITS, RUNS, LABELS, AUDITS)}
+# The exams of a model's training that drift is measured against.
+REFERENCES = LedgerTable(
+    "references",
+    {
+        **{name: SCORES.schema[name] for name in ("model_version", "exam_id", "patient_id", "occurred_at", "as_of")},
+        "status": TEXT,
+        "reason": TEXT,
+        **{name: SCORES.schema[name] for name in ("outputs", "features", "headers")},
+        "pixels": pl.List(pl.Float32),
+        "pooled": pl.List(pl.Float32),
+        "event": pl.Boolean(),
+    },
+    ("model_version", "exam_id"),
+)
+# A row for each report itself, and one for each of its alerts and signals. `content` is its part of the JSON report.
+DRIFT = LedgerTable(
+    "drift",
+    {
+        "drift_id": TEXT,
+        "entry": TEXT,
+        "name": TEXT,
+        "model_version": TEXT,
+        "reference": TEXT,
+        "scheduled": pl.Boolean(),
+        "as_of": UTC_TIME,
+        "made_at": UTC_TIME,
+        "content": TEXT,
+    },
+    ("drift_id", "entry", "name", "scheduled"),
+)
+REGISTRY = LedgerTable(
+    "registry",
+    {"sequence": pl.Int32(), "action": TEXT, "model_version": TEXT, "by": TEXT, "at": UTC_TIME, "reason": TEXT},
+    ("sequence",),
+)
+LEDGER = {
+    table.name: table
+    for table in (STATUSES, SCORES, IMAGE_OUTPUTS, SPLITS, RUNS, LABELS, AUDITS, REFERENCES, DRIFT, REGISTRY)
+}

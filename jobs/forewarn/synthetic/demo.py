@@ -1,4 +1,4 @@
-"""`forewarn demo`: simulate a hospital, train on its past, backfill, score its last hours live, and audit."""
+"""`forewarn demo`: simulate a hospital, train on its past, backfill, score its last hours live, audit and monitor."""
 
 import shutil
 from dataclasses import dataclass
@@ -11,12 +11,15 @@ import polars as pl
 from forewarn.audits.figures import Audit
 from forewarn.audits.job import audit
 from forewarn.clock import floor_hour
+from forewarn.monitoring.figures import DriftReport
+from forewarn.monitoring.job import drift
 from forewarn.progress import Progress, silent
 from forewarn.scoring.jobs import backfill, score
 from forewarn.scoring.summary import RunSummary
 from forewarn.store.operations import worklist
+from forewarn.store.registry import promote
 from forewarn.synthetic.hospital import check_empty, simulate
-from forewarn.training import TrainSummary, train
+from forewarn.training.job import TrainSummary, train
 from forewarn_schemas.config import DEFAULT_FILE, load_settings
 
 _MARKER = ".forewarn-demo"
@@ -30,7 +33,6 @@ path = "warehouse"
 path = "store"
 
 [scoring]
-model = "model"
 live_from = {live_from:%Y-%m-%dT%H:%M:%SZ}
 """
 
@@ -41,6 +43,7 @@ class Demo:
     training: TrainSummary
     runs: list[RunSummary]
     worklist: pl.DataFrame
+    drift: DriftReport
     audit: Audit
 
 
@@ -56,7 +59,7 @@ def run_demo(folder: Path | str = "forewarn-demo", seed: int = 0, progress: Prog
     check_empty(home)
     home.mkdir(parents=True, exist_ok=True)
     (home / _MARKER).touch()
-    hospital = simulate(home / "warehouse", seed=seed, progress=progress)
+    hospital = simulate(home / "warehouse", seed=seed, progress=progress, drift_days=12)
     today = floor_hour(hospital.end)
     live_from, trained_at = today - timedelta(hours=24), today - timedelta(days=45)
     config = home / DEFAULT_FILE
@@ -64,10 +67,12 @@ def run_demo(folder: Path | str = "forewarn-demo", seed: int = 0, progress: Prog
     settings = load_settings(config)
 
     training = train(settings, home / "model", "demo", as_of=trained_at, progress=progress)
+    promote(settings, training.path, by="the demo")
     before_live = live_from - timedelta(seconds=1)
     runs = [backfill(settings, trained_at, before_live, clock=partial(_just_after, today), progress=progress)]
     for hours_ago in (2, 1, 0):
         runs.append(score(settings, clock=partial(_just_after, today - timedelta(hours=hours_ago))))
         progress("Scoring hour by hour", 3 - hours_ago, 3)
     report = audit(settings, clock=partial(_just_after, today), progress=progress)
-    return Demo(config, training, runs, worklist(settings), report)
+    changes = drift(settings, clock=partial(_just_after, today), progress=progress)
+    return Demo(config, training, runs, worklist(settings), changes, report)

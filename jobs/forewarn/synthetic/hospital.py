@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from forewarn.progress import Progress, silent
 from forewarn.sources.folder import SYNTHETIC_MARKER
@@ -16,6 +17,7 @@ from forewarn_models.phantom import chest_phantom
 from forewarn_models.radiograph.writing import compress_lossless, encoded, radiograph_dataset
 from forewarn_schemas.errors import ConfigError
 from forewarn_schemas.tables import TABLES, TableName
+from forewarn_schemas.variables import DICTIONARY
 
 START = datetime(2025, 1, 6, tzinfo=UTC)
 PATIENTS_PER_DAY = 12
@@ -38,9 +40,18 @@ def check_empty(folder: Path) -> None:
 
 
 def simulate(
-    folder: Path | str, patients: int = 1500, image_size: int = 192, seed: int = 0, progress: Progress = silent
+    folder: Path | str,
+    patients: int = 1500,
+    image_size: int = 192,
+    seed: int = 0,
+    progress: Progress = silent,
+    *,
+    drift_days: float = 0,
 ) -> Hospital:
-    """Write a warehouse of `patients` stays, with images `image_size` pixels wide."""
+    """Write a warehouse of `patients` stays, with images `image_size` pixels wide.
+
+    For the last `drift_days`, D-dimer comes in ug/mL under its old label, and a new scanner takes half of the images.
+    """
     warehouse = Path(folder).absolute()
     if not (1 <= patients <= 1_000_000 and 64 <= image_size <= 4096 and seed >= 0):
         raise ConfigError("Choose 1 to 1,000,000 patients, an image size of 64 to 4096, and a seed of 0 or more.")
@@ -49,11 +60,15 @@ def simulate(
     (warehouse / SYNTHETIC_MARKER).write_text("These patients are synthetic. Models trained here are marked so.\n")
     span = timedelta(days=patients / PATIENTS_PER_DAY)
     tables: dict[TableName, list[Row]] = {name: [] for name in TABLES}
-    exams = 0
+    exams, drifts_from = 0, START + span - timedelta(days=drift_days)
     for number in range(patients):
         rng = np.random.default_rng([seed, number])
         minutes = round((number + rng.random()) / patients * span / timedelta(minutes=1))
         patient = Patient(f"{number + 1:05}", START + timedelta(minutes=minutes), rng)
+        if drifted := patient.arrived_at > drifts_from:
+            for row in patient.rows["observations"]:
+                if row["code"] == DICTIONARY["d_dimer"].codes[0]:
+                    row["value"] = f"{float(row['value']) / 1000:.4g}"
         for name, rows in patient.rows.items():
             tables[name] += rows
         for exam_id, opacity in patient.opacities.items():
@@ -61,7 +76,7 @@ def simulate(
             fault = None if exams % _EXAMS_PER_FAULT else _FAULTS[exams // _EXAMS_PER_FAULT % len(_FAULTS)]
             if fault != "missing":
                 path = warehouse / "images" / f"{exam_id}.dcm"
-                path.write_bytes(_image(patient, exam_id, opacity, image_size, fault))
+                path.write_bytes(_image(patient, exam_id, opacity, image_size, fault, drifted and exams % 2 == 0))
                 os.utime(
                     path, (patient.arrived_at.timestamp(),) * 2
                 )  # or a damaged one would seem still to be arriving
@@ -72,11 +87,19 @@ def simulate(
     return Hospital(warehouse, START, START + span, patients, exams)
 
 
-def _image(patient: Patient, exam_id: str, opacity: float, size: int, fault: str | None) -> bytes:
+def on_new_scanner(pixels: NDArray[np.uint16]) -> NDArray[np.uint16]:
+    """Another tone curve."""
+    return np.asarray(4095 * (pixels / 4095) ** 0.8, dtype=np.uint16)
+
+
+def _image(patient: Patient, exam_id: str, opacity: float, size: int, fault: str | None, new_scanner: bool) -> bytes:
     pixels = chest_phantom(patient.rng, opacity, size * 9 // 8, size)
+    if new_scanner:
+        pixels = on_new_scanner(pixels)
     if fault == "blank":
         pixels[:] = 0
     dataset = radiograph_dataset(pixels, patient.id, exam_id, inverted=patient.rng.random() < 0.3)
+    dataset.Manufacturer, dataset.ManufacturerModelName = "Phantom", "DR-2" if new_scanner else "CR-1"
     if fault == "lateral":
         dataset.ViewPosition = "LL"
     if fault == "for_processing":

@@ -1,5 +1,6 @@
 """From the bytes of a DICOM, PNG or JPEG file to the tensor that the networks see."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,12 @@ from numpy.typing import NDArray
 
 from forewarn_models.radiograph.dicom import describe_dicom, read_dicom
 from forewarn_models.radiograph.picture import SIGNATURES, read_picture
-from forewarn_models.radiograph.raster import MAX_FILE_BYTES, RefusedImageError
-from forewarn_models.radiograph.tensor import to_tensor
+from forewarn_models.radiograph.raster import MAX_FILE_BYTES, Raster, RefusedImageError
+from forewarn_models.radiograph.tensor import to_released_tensor, to_tensor
 from forewarn_schemas.recipe import Preprocessing
 from forewarn_schemas.statuses import Reason
 
-__all__ = ["READER_VERSION", "RefusedImageError", "describe", "fetch", "preprocess"]
+__all__ = ["READER_VERSION", "Radiograph", "RefusedImageError", "describe", "fetch", "preprocess"]
 
 # Part of every graph hash. Raise it with any change that alters a tensor, so that stored outputs are not reused.
 READER_VERSION = 1
@@ -38,14 +39,36 @@ def describe(content: bytes) -> dict[str, str]:
     return {"encoding": "PNG or JPEG file"} if _is_picture(content) else describe_dicom(content)
 
 
-def preprocess(content: bytes, preprocessing: Preprocessing) -> NDArray[np.uint16]:
-    """The square tensor of one frontal chest radiograph, bone bright, or `RefusedImageError`."""
+def _decode(content: bytes, voi: str) -> Raster:
     if not content:
         raise RefusedImageError(Reason.CUT_SHORT, "the file is empty")
     try:
-        raster = read_picture(content) if _is_picture(content) else read_dicom(content, preprocessing.voi)
+        return read_picture(content) if _is_picture(content) else read_dicom(content, voi)
     except RefusedImageError:
         raise
     except Exception as error:  # Parsers raise many kinds, and their messages can quote a patient's details.
         raise RefusedImageError(Reason.UNREADABLE, f"not a readable image ({type(error).__name__})") from None
-    return to_tensor(raster, preprocessing.size)
+
+
+@dataclass
+class Radiograph:
+    """One file, decoded at most once however many models read it."""
+
+    content: bytes
+    _rasters: dict[str, Raster] = field(default_factory=dict)
+    _tensors: dict[Preprocessing, NDArray[np.uint16]] = field(default_factory=dict)
+
+    def tensor(self, preprocessing: Preprocessing) -> NDArray[np.uint16]:
+        if preprocessing not in self._tensors:
+            if (voi := preprocessing.voi) not in self._rasters:
+                self._rasters[voi] = _decode(self.content, voi)
+            tensor = to_tensor(self._rasters[voi], preprocessing.size)
+            if preprocessing.framing == "released":
+                tensor = to_released_tensor(self._rasters[voi], preprocessing.size, _is_picture(self.content))
+            self._tensors[preprocessing] = tensor
+        return self._tensors[preprocessing]
+
+
+def preprocess(content: bytes, preprocessing: Preprocessing) -> NDArray[np.uint16]:
+    """The square tensor of one frontal chest radiograph, bone bright, or `RefusedImageError`."""
+    return Radiograph(content).tensor(preprocessing)

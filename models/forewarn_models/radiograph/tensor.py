@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from forewarn_models.radiograph.raster import MIN_SIDE, WORDS, Raster, RefusedImageError
 from forewarn_schemas.statuses import Reason
@@ -10,6 +11,7 @@ from forewarn_schemas.statuses import Reason
 WHITE = WORDS - 1
 _MAX_BORDERS = 4  # frames within frames, such as padding around a collimator's shadow
 _MIN_LEVELS = 8
+_RELEASED_SIDE = 3072
 _MIN_CONTENT = 0.05  # the share of the tensor that must differ from its commonest grey
 
 
@@ -37,6 +39,15 @@ def to_tensor(raster: Raster, size: int) -> NDArray[np.uint16]:
     if len(counts) < _MIN_LEVELS or counts.max() > (1 - _MIN_CONTENT) * sample.size:
         raise RefusedImageError(Reason.FLAT, "the image is almost blank")
     return resize(square, size)
+
+
+def to_released_tensor(raster: Raster, size: int, from_zero: bool) -> NDArray[np.uint16]:
+    """As the released checkpoints expect: divided by the maximum, cropped or padded to 3072 pixels, and resized."""
+    shown = raster.brightness.astype(np.float32)[raster.words]
+    shown = np.nan_to_num(shown - (0 if from_zero else np.nanmin(shown)))
+    left, top = (int((length - _RELEASED_SIDE) / 2) for length in shown.shape[::-1])
+    framed = Image.fromarray(shown / shown.max()).crop((left, top, left + _RELEASED_SIDE, top + _RELEASED_SIDE))
+    return np.asarray(np.rint(np.asarray(framed.resize((size, size), Image.Resampling.BILINEAR)) * WHITE), np.uint16)
 
 
 def _crop_borders(ranks: NDArray[np.uint16]) -> NDArray[np.uint16]:

@@ -66,6 +66,13 @@ def flagged_by_threshold(scores: Floats, events: Flags) -> tuple[Floats, Integer
     return -levels, true, false
 
 
+def auc_and_precision(scores: Floats, events: Flags) -> tuple[float, float]:
+    """AUC and average precision, with no interval."""
+    _, true, false = flagged_by_threshold(scores, events)
+    auc, precision = _measures(np.concatenate([np.diff(true, prepend=0), np.diff(false, prepend=0)])[:, None] * 1.0)
+    return auc.item(), precision.item()
+
+
 def curves(scores: Floats, events: Flags) -> tuple[Curve, Curve]:
     """The ROC and precision-recall curves, thinned to points spaced evenly along them."""
     _, true, false = flagged_by_threshold(scores, events)

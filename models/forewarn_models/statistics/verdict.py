@@ -18,7 +18,7 @@ RECENT_WEEKS = 13
 _AS_IT_IS = (0.5, 0.5)
 _AT_WORST = (0.95, 0.95)
 # The audited figure gets a fresh chance to mislead every week, and the reference only one: see benchmarks/verdict.py.
-_AT_BEST = (0.001, 0.025)
+_AT_BEST = (0.0005, 0.02)
 _MOST_EVENTS = 100_000
 _FIGURES = ("auc", "observed_over_expected")
 

@@ -1,12 +1,12 @@
 """Blend weights and calibration, fitted on the calibration patients."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from forewarn_models.fusion import Calibration, Floats, Fusion, blend, logit
+from forewarn_models.statistics.estimate import Curve
+from forewarn_models.statistics.ranking import auc_and_precision
 
 # Neither part gets zero: an exam with no measurements has only its image to go on. Ties go to the most even blend.
 _WEIGHTS = sorted(np.arange(5, 96) / 100, key=lambda weight: abs(weight - 0.5))
@@ -31,22 +31,28 @@ def fit_calibration(scores: Floats, labels: Floats) -> Calibration:
     return Calibration(slope=slope / spread, intercept=intercept - slope * centre / spread)
 
 
-def fit_fusion(image: Floats | None, clinical: Floats, imputed: NDArray[np.bool_], labels: Floats) -> Fusion:
-    """The weight that maximises the mean of AUC and PR AUC, and the paper's mean imputation."""
+def merit(predictions: Floats, labels: Floats) -> float:
+    """The mean of AUC and PR AUC, over the columns that hold both outcomes. NaN labels are left out."""
+    columns = ((scores[~np.isnan(y)], y[~np.isnan(y)] == 1) for scores, y in zip(predictions.T, labels.T, strict=True))
+    figures = [auc_and_precision(scores, events) for scores, events in columns if 0 < events.sum() < len(events)]
+    return float(np.mean(figures)) if figures else 0
+
+
+def fit_fusion(image: Floats | None, clinical: Floats, labels: Floats) -> tuple[Fusion, Curve]:
+    """The weight of the greatest merit, and the merit of every weight. `clinical` is NaN where nothing was measured."""
     weights, image = ([0.0], np.zeros(len(labels))) if image is None else (_WEIGHTS, image)
     known = ~np.isnan(labels)
-    image, clinical, imputed, labels = image[known], clinical[known], imputed[known], labels[known]
+    image, clinical, labels = image[known], clinical[known], labels[known]
+    imputed = np.isnan(clinical)
     mean = float(labels.mean() if imputed.all() else clinical[~imputed].mean())
     clinical = np.where(imputed, mean, clinical)
-
-    def merit(weight: float) -> float:
-        blended = blend(weight, image, clinical)
-        return float(roc_auc_score(labels, blended) + average_precision_score(labels, blended))
-
-    weight = float(max(weights, key=merit))
-    return Fusion(
+    merits = {w: merit(blend(w, image, clinical)[:, None], labels[:, None]) for w in sorted({0, *weights, 1})}
+    weight = float(max(weights, key=merits.__getitem__))
+    fusion = Fusion(
         image_weight=weight,
         imputed_clinical=mean,
         calibration=fit_calibration(blend(weight, image, clinical), labels),
         imputed_calibration=fit_calibration(blend(weight, image, mean), labels),
+        clinical_calibration=fit_calibration(clinical, labels),
     )
+    return fusion, Curve.of(*np.array(list(merits.items())).T)

@@ -1,6 +1,6 @@
 """The exams that training works on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +11,33 @@ from forewarn_schemas.statuses import Part
 
 
 @dataclass(frozen=True)
-class Exams:
-    """A row per exam. Labels have a column per target, and NaN where there is no mature label."""
+class ClinicalRows:
+    """Labels have a column per target, and NaN where there is no mature label."""
 
     patients: NDArray[np.str_]
-    parts: NDArray[np.str_]
-    times: NDArray[np.datetime64]
-    is_first: NDArray[np.bool_]  # of its stay
-    tensors: list[list[Path]]
     features: Floats
     labels: Floats
+
+
+@dataclass(frozen=True)
+class Exams(ClinicalRows):
+    parts: NDArray[np.str_]
+    times: NDArray[np.datetime64]  # NaT where unknown
+    settings: NDArray[np.str_]
+    is_first: NDArray[np.bool_]  # of its stay
+    tensors: list[list[Path]]
     curve_labels: Floats
 
     def rows(self, part: Part) -> NDArray[np.intp]:
         return np.flatnonzero(self.parts == part)
+
+    def __getitem__(self, rows: NDArray[np.intp]) -> "Exams":
+        arrays = {each.name: getattr(self, each.name)[rows] for each in fields(self) if each.name != "tensors"}
+        return Exams(**arrays, tensors=[self.tensors[row] for row in rows])
+
+    def images(self, network: str) -> tuple[list[Path], Floats]:
+        """Every image, with its exam's labels for one network."""
+        labels = self.curve_labels if network == "drc" else self.labels
+        return [path for paths in self.tensors for path in paths], np.repeat(
+            labels, list(map(len, self.tensors)), axis=0
+        )

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from forewarn_models.radiograph.tensor import network_input
 from forewarn_models.serving import ServedNetwork, graph_files
-from forewarn_models.training.gmic import Gmic, LocalModule
+from forewarn_models.training.gmic import LocalModule, Model, Plain
 from forewarn_models.training.winograd import with_winograd
 from forewarn_schemas.errors import TrainingError
 
@@ -29,6 +29,16 @@ class _ServedLocal(nn.Module):
     def forward(self, patches: Tensor, pooled: Tensor) -> tuple[Tensor, Tensor]:
         fusion, _, attention = self.local(patches, pooled)
         return fusion.sigmoid(), attention
+
+
+class _ServedPlain(nn.Module):
+    def __init__(self, plain: Plain) -> None:
+        super().__init__()
+        self.plain = plain
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, pooled = self.plain.maps(image)
+        return logits.sigmoid(), pooled, logits.mean(dim=(2, 3)).sigmoid()
 
 
 def _graph(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) -> onnx.ModelProto:
@@ -47,27 +57,33 @@ def _graph(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) -> 
     return model
 
 
-def export_network(model: Gmic, folder: Path, name: str) -> None:
+def _graphs(model: Model) -> list[onnx.ModelProto]:
     spec = model.spec
     image = {"image": torch.zeros(1, 1, spec.size, spec.size)}
+    if isinstance(model, Plain):
+        return [_graph(_ServedPlain(model), image, ["saliency", "pooled", "outputs"])]
     patches = {
         "patches": torch.zeros(1, spec.patches, spec.patch_size, spec.patch_size),
         "pooled": torch.zeros(1, model.global_module.width),
     }
-    graphs = (
+    return [
         _graph(model.global_module, image, ["saliency", "pooled"]),
         _graph(_ServedLocal(model.local_module), patches, ["outputs", "attention"]),
-    )
-    for graph, file in zip(graphs, graph_files(name), strict=True):
+    ]
+
+
+def export_network(model: Model, folder: Path, name: str, member: int = 0) -> ServedNetwork:
+    for graph, file in zip(_graphs(model), graph_files(name, member, model.spec), strict=True):
         onnx.save(with_winograd(graph), folder / file)
+    return ServedNetwork(folder, name, member, model.spec, torch.get_num_threads())
 
 
-def check_export(model: Gmic, served: ServedNetwork, tensors: Iterable[NDArray[np.uint16]]) -> float:
+def check_export(model: Model, served: ServedNetwork, tensors: Iterable[NDArray[np.uint16]]) -> float:
     """The greatest difference in any output, saliency cell or attention weight, on the same patches."""
     gaps = []
     for tensor in tensors:
-        reading = served.read(tensor)
-        image = torch.from_numpy(network_input(tensor, model.spec.size))[None, None]
+        reading = served.read(pixels := network_input(tensor, model.spec.size))
+        image = torch.from_numpy(pixels)[None, None]
         with torch.no_grad():
             expected = model.eval()(image, torch.from_numpy(reading.corners)[None])
         pairs = (
@@ -75,7 +91,7 @@ def check_export(model: Gmic, served: ServedNetwork, tensors: Iterable[NDArray[n
             (reading.saliency, expected.saliency),
             (reading.attention, expected.attention),
         )
-        gaps += [np.abs(got - want[0].numpy()).max() for got, want in pairs]
+        gaps += [np.abs(got - want[0].numpy()).max(initial=0) for got, want in pairs]
     gap = float(np.max(gaps))
     if not gap <= TOLERANCE:
         raise TrainingError(f"The exported network differs from PyTorch by {gap:.2g}, over the limit of {TOLERANCE}.")

@@ -1,113 +1,100 @@
-"""Fit every part of the ensemble, and write the bundle."""
+"""Fit every part of the ensemble into a folder."""
 
-from collections.abc import Callable, Mapping
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
-from forewarn_models.bundle import Manifest, PartSize, seal_bundle
-from forewarn_models.ensemble import Ensemble, ImageOutputs, gbm_file, nothing_measured
-from forewarn_models.fusion import Floats
-from forewarn_models.golden import write_golden
-from forewarn_models.serving import ServedNetwork
-from forewarn_models.training.calibration import fit_fusion
-from forewarn_models.training.clinical import train_booster
-from forewarn_models.training.exams import Exams
-from forewarn_models.training.export import check_export, export_network
-from forewarn_models.training.gmic import Gmic, curve_loss, window_loss
-from forewarn_models.training.held_out import with_held_out_figures
-from forewarn_models.training.loop import train_network
-from forewarn_schemas.recipe import Recipe
+from forewarn_models.bundle import Manifest
+from forewarn_models.ensemble import Ensemble, ImageOutputs
+from forewarn_models.serving import cores
+from forewarn_models.training.clinical import ClinicalTrainer
+from forewarn_models.training.exams import ClinicalRows, Exams
+from forewarn_models.training.held_out import Scores, conclude
+from forewarn_models.training.split import deal
 from forewarn_schemas.statuses import Part
-from forewarn_schemas.variables import Variable, all_features
 
 Progress = Callable[[str, int, int], None]
-_PARITY_IMAGES = 4
+_EXPLAINED_ROWS = 2000
 
 
 @dataclass(frozen=True)
-class ClinicalRows:
-    """Development patients only, at the times of their vital signs and exams."""
+class Fitted:
+    """`scores` and `pooled` have a row per exam, and mean nothing for the development part."""
 
-    features: Floats
-    labels: Floats
+    manifest: Manifest
+    scores: Scores
+    pooled: list[NDArray[np.float32] | None]
 
 
-def fit_bundle(
-    folder: Path,
-    recipe: Recipe,
-    variables: Mapping[str, Variable],
-    exams: Exams,
-    clinical: ClinicalRows,
-    notice: str | None,
-    progress: Progress,
-) -> None:
-    threads, names = torch.get_num_threads(), all_features(variables)
-    difference = _fit_networks(folder, recipe, exams, progress)
-    boosters = []
-    for target, labels in zip(recipe.targets, clinical.labels.T, strict=True):
-        boosters.append(train_booster(clinical.features, labels, names, recipe.gbm, recipe.seed))
-        boosters[-1].save_model(folder / gbm_file(target.name))
-        progress("Training the clinical models", len(boosters), len(recipe.targets))
+def _fingerprint(draft: Manifest, exams: Exams, clinical: ClinicalRows) -> str:
+    """Of all that the parts are fitted on, so that an interrupted run resumes only the same work."""
+    recipe, rows = draft.recipe, exams[exams.rows(Part.DEVELOPMENT)]
+    content = hashlib.sha256(recipe.model_dump_json(exclude={"search": {"configurations"}}).encode())
+    content.update(repr([bool(recipe.search.configurations), rows.patients.tolist()]).encode())
+    content.update(repr([path.name for path in rows.images("gmic")[0]]).encode())
+    for array in (rows.labels, rows.curve_labels, clinical.features, clinical.labels):
+        content.update(np.nan_to_num(array, nan=-1e300).tobytes())
+    return content.hexdigest()[:16]
+
+
+def fit_parts(
+    folder: Path, work: Path, draft: Manifest, exams: Exams, clinical: ClinicalRows, progress: Progress
+) -> Fitted:
+    """`draft` has the recipe, features and scope. `clinical` holds development patients only."""
+    recipe, work = draft.recipe, work / _fingerprint(draft, exams, clinical)
+    members, search, differences = {}, {}, [0.0]
+    for name in recipe.networks:
+        from forewarn_models.training.networks import fit_network  # PyTorch takes long to load
+
+        members[name], search[name], difference = fit_network(name, recipe, exams, folder, work, progress)
+        differences.append(difference)
+
+    trainer, report = (
+        ClinicalTrainer(recipe, draft.features, clinical),
+        partial(progress, "Training the clinical models"),
+    )
+    folds = unseen = None
+    if count := recipe.split.folds:
+        folds = np.array(deal(exams.patients, exams.labels, dict.fromkeys(range(count), 1 / count), recipe.seed))
+        spec, unseen = trainer.cross_fit(folds, folder, work / "gbm", report)
+    else:
+        spec, search["gbm"] = trainer.select(folder, work / "gbm", report)
+    manifest = draft.model_copy(
+        update={
+            "members": members,
+            "clinical": spec,
+            "onnx_difference": max(differences),
+            "search": {part: trials for part, trials in search.items() if trials},
+        }
+    )
 
     # Fusion is fitted on what will be served, not on PyTorch's outputs.
-    served = {name: ServedNetwork(folder, name, spec, threads) for name, spec in recipe.networks.items()}
-    images: dict[int, list[ImageOutputs]] = {}
-    for row in (held := np.flatnonzero(exams.parts != Part.DEVELOPMENT).tolist()):
-        tensors = [np.load(path) for path in exams.tensors[row]]
-        images[row] = [{name: network.read(tensor).outputs for name, network in served.items()} for tensor in tensors]
-        progress("Scoring the held-out patients", len(images), len(held))
-    rows = exams.rows(Part.CALIBRATION)
-    matrix = exams.features[rows]
-    fusion = {
-        target.name: fit_fusion(
-            np.array([np.mean([float(image["gmic"][i]) for image in images[row]]) for row in rows]) if served else None,
-            np.asarray(boosters[i].predict(matrix)),
-            nothing_measured(matrix, names),
-            exams.labels[rows, i],
-        )
-        for i, target in enumerate(recipe.targets)
+    ensemble, held = Ensemble(folder, manifest, cores()), np.flatnonzero(exams.parts != Part.DEVELOPMENT)
+    images: list[list[ImageOutputs]] = [[] for _ in exams.tensors]
+    pooled: list[NDArray[np.float32] | None] = [None] * len(images)
+    for done, row in enumerate(held if recipe.networks else (), start=1):
+        for tensor in map(np.load, exams.tensors[row][::-1]):
+            readings = {name: ensemble.read(tensor, name) for name in recipe.networks}
+            images[row].insert(0, {name: reading.outputs for name, reading in readings.items()})
+            pooled[row] = readings["gmic"].pooled
+        progress("Scoring the held-out patients", done, len(held))
+    outputs = ensemble.clinical.predict(exams.features) if unseen is None else unseen
+    manifest, scores = conclude(manifest, exams, ensemble.exam_means(images), outputs, folds)
+
+    described = exams.features[exams.parts != Part.TEST]
+    explained = described[:: len(described) // _EXPLAINED_ROWS + 1]
+    importance = {
+        t.name: np.abs(ensemble.clinical.contributions(explained, t.name)[:, :-1]).mean(axis=0) for t in recipe.targets
     }
-
-    months = exams.times[exams.parts != Part.TEST].astype("datetime64[M]")
-    manifest = Manifest(
-        recipe=recipe,
-        notice=notice,
-        features=tuple(names),
-        units={name: variable.unit for name, variable in variables.items()},
-        fusion=fusion,
-        parts={p: PartSize(patients=len(set(exams.patients[exams.rows(p)])), exams=len(exams.rows(p))) for p in Part},
-        fitted_period=(months.min().item(), (months.max() + 1).item() - timedelta(days=1)),
-        onnx_difference=difference,
-    )
-    ensemble = Ensemble(folder, manifest, threads)
-    write_golden(folder, ensemble)
-    scores = {row: ensemble.score(images[row], dict(zip(names, exams.features[row], strict=True))) for row in images}
-    seal_bundle(folder, with_held_out_figures(manifest, exams, scores))
-
-
-def _fit_networks(folder: Path, recipe: Recipe, exams: Exams, progress: Progress) -> float:
-    """Train and export the networks, and return the greatest difference between ONNX and PyTorch."""
-    images = [(row, tensor) for row in exams.rows(Part.DEVELOPMENT) for tensor in exams.tensors[row]]
-    rows, tensors = [row for row, _ in images], [tensor for _, tensor in images]
-    unseen = [np.load(path) for row in exams.rows(Part.CALIBRATION)[:_PARITY_IMAGES] for path in exams.tensors[row]]
-    tasks = {"gmic": (exams.labels, window_loss), "drc": (exams.curve_labels, curve_loss)}
-    torch.manual_seed(recipe.seed)
-    # Both are built first, so that a backbone that cannot be loaded shows at once.
-    models = {n: Gmic(spec, tasks[n][0].shape[1], pretrained=spec.pretrained) for n, spec in recipe.networks.items()}
-    differences = []
-    for name, model in models.items():
-        labels, loss = tasks[name]
-        report = partial(progress, f"Training {name.upper()}")
-        train_network(
-            model, loss, tensors, labels[rows], recipe.augmentation, np.random.default_rng(recipe.seed), report
-        )
-        export_network(model, folder, name)
-        differences.append(
-            check_export(model, ServedNetwork(folder, name, model.spec, torch.get_num_threads()), unseen)
-        )
-    return max(differences, default=0)
+    found = {
+        "measured": dict(zip(draft.features, (~np.isnan(described)).mean(axis=0).round(3).tolist(), strict=True)),
+        "importance": {
+            t: dict(zip(draft.features, each.round(5).tolist(), strict=True)) for t, each in importance.items()
+        },
+    }
+    return Fitted(manifest.model_copy(update=found), scores, pooled)

@@ -1,4 +1,4 @@
-"""The globally-aware multiple instance classifier (GMIC) of Shamout et al. (2021), and its two losses."""
+"""The globally-aware multiple instance classifier (GMIC) of Shamout et al. (2021), its baseline, and their losses."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,7 +24,7 @@ def _backbone(name: str, pretrained: bool) -> tuple[nn.Module, int]:
     except (OSError, RuntimeError) as error:
         raise ConfigError(
             f"Cannot load pretrained weights for {name} ({type(error).__name__}). Fill the Hugging Face cache "
-            "from a machine that reaches it, or set `pretrained = false` in the recipe."
+            "from a machine that reaches it, or set `start` in the recipe."
         ) from error
     with torch.no_grad():
         _, width, cells, _ = trunk.eval()(torch.zeros(1, 1, 2 * STRIDE, 2 * STRIDE)).shape
@@ -68,8 +68,8 @@ class LocalModule(nn.Module):
 
 class Outputs(NamedTuple):
     fusion_logits: Tensor
-    local_logits: Tensor
-    global_probability: Tensor
+    local_logits: Tensor | None  # a plain network has one head
+    global_probability: Tensor | None
     saliency: Tensor
     attention: Tensor
 
@@ -98,6 +98,28 @@ class Gmic(nn.Module):
         return Outputs(fusion.float(), local.float(), top_r_pool(saliency, self.spec.top_r), saliency, attention)
 
 
+class Plain(nn.Module):
+    """A trunk, mean pooling and a linear layer. Its saliency is the class activation map."""
+
+    def __init__(self, spec: Network, outputs: int, *, pretrained: bool = False) -> None:
+        super().__init__()
+        self.spec = spec
+        self.trunk, width = _backbone(spec.global_backbone, pretrained)
+        self.classifier = nn.Conv2d(width, outputs, 1)
+
+    def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits per cell, and max-pooled features."""
+        features = self.trunk(images)
+        return self.classifier(features).float(), features.amax(dim=(2, 3))
+
+    def forward(self, images: Tensor, corners: Tensor | None = None) -> Outputs:
+        logits, _ = self.maps(images)
+        return Outputs(logits.mean(dim=(2, 3)), None, None, logits.sigmoid(), images.new_empty((len(images), 0)))
+
+
+Model = Gmic | Plain
+
+
 def top_r_pool(saliency: Tensor, share: float) -> Tensor:
     """The mean of each map's largest values (equation 2)."""
     cells = saliency.flatten(2)
@@ -105,13 +127,15 @@ def top_r_pool(saliency: Tensor, share: float) -> Tensor:
 
 
 def _per_output_loss(outputs: Outputs, labels: Tensor, l1_weight: float) -> Tensor:
-    """Cross-entropy of the three heads plus the L1 term, per image and output. A NaN label adds no cross-entropy."""
+    """Cross-entropy of the heads plus the L1 term, per image and output. A NaN label adds no cross-entropy."""
     known, truth = ~labels.isnan(), labels.nan_to_num()
-    entropy = (
-        functional.binary_cross_entropy(outputs.global_probability, truth, reduction="none")
-        + functional.binary_cross_entropy_with_logits(outputs.local_logits, truth, reduction="none")
-        + functional.binary_cross_entropy_with_logits(outputs.fusion_logits, truth, reduction="none")
-    )
+    entropy = functional.binary_cross_entropy_with_logits(outputs.fusion_logits, truth, reduction="none")
+    if outputs.local_logits is not None and outputs.global_probability is not None:
+        entropy = (
+            entropy
+            + functional.binary_cross_entropy(outputs.global_probability, truth, reduction="none")
+            + functional.binary_cross_entropy_with_logits(outputs.local_logits, truth, reduction="none")
+        )
     return entropy * known + l1_weight * outputs.saliency.sum(dim=(2, 3))
 
 

@@ -1,0 +1,64 @@
+"""The drift summary, and the Evidently report and Data Docs that it links to."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic_core import to_json
+
+from forewarn.monitoring.figures import DriftReport, PeriodDrift, Trend
+from forewarn.reports.evidently import evidently_page
+from forewarn.reports.pages import render, write_text
+from forewarn_schemas.config import Drift
+
+
+def _trends(trends: Mapping[str, Trend]) -> str:
+    from matplotlib.ticker import PercentFormatter
+
+    from forewarn.reports.charts import GUIDE, chart, date_axis
+
+    with chart(len(trends), height=2) as figure:
+        for panel, (heading, trend) in zip(figure.panels, trends.items(), strict=True):
+            panel.plot(np.array(trend.days), trend.values, marker="o", markersize=2.5)
+            if trend.reference is not None:
+                panel.axhline(trend.reference, **GUIDE, label="Reference")
+            if trend.is_share:
+                panel.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            panel.set(title=heading)
+            date_axis(panel)
+    return figure.address
+
+
+def _publish(
+    place: Path | str, name: str, figures: str, details: Mapping[str, str], template: str, **content: object
+) -> Path:
+    """`place` is an .html file, with its details beside it; a .json file; or a folder that gets all under `name`."""
+    path = Path(place)
+    if path.suffix.lower() == ".json":
+        return write_text(path, figures)
+    if path.suffix.lower() != ".html":
+        write_text(path / f"{name}.json", figures)
+        path = path / f"{name}.html"
+    links = {kind: write_text(path.with_name(f"{path.stem}-{kind}.html"), page).name for kind, page in details.items()}
+    return write_text(path, render(template, links=links, **content))
+
+
+def publish_drift(
+    places: Sequence[Path | str], name: str, report: DriftReport, docs: Mapping[str, str], rules: Drift
+) -> Path:
+    details = {
+        "evidently": evidently_page(report.signals, rules),
+        "data-docs": render("data_docs.html", report=report, docs=docs),
+    }
+    figures, trends = report.model_dump_json(exclude={"report"}), _trends(report.trends) if report.trends else None
+    return [
+        _publish(place, name, figures, details, "drift.html", report=report, trends=trends, rules=rules)
+        for place in places
+    ][-1]
+
+
+def publish_periods(place: Path | str, periods: Sequence[PeriodDrift], files: tuple[str, str], rules: Drift) -> Path:
+    details = {"evidently": evidently_page(periods[-1].signals, rules)}
+    return _publish(
+        place, "drift", to_json(periods).decode(), details, "drift_tables.html", periods=periods, files=files
+    )

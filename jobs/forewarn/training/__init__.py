@@ -1,0 +1,1 @@
+"""From a warehouse, a flat table or earlier scores to a sealed bundle."""

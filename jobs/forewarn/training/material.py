@@ -1,0 +1,112 @@
+"""What a source hands to training: exams with labels, tensors and parts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from forewarn.cohort.counts import count_statuses
+from forewarn.progress import Progress
+from forewarn.tabular import matrix
+from forewarn.training.tensors import with_tensors
+from forewarn_models.fusion import Floats
+from forewarn_models.radiograph.likeness import Scope, thumbnail
+from forewarn_models.training.exams import ClinicalRows, Exams
+from forewarn_models.training.split import split_patients
+from forewarn_schemas.config import Spark
+from forewarn_schemas.population import Target
+from forewarn_schemas.recipe import Recipe
+from forewarn_schemas.statuses import Label, Part, Status
+
+_SCOPE_IMAGES = 1000
+
+
+@dataclass(frozen=True)
+class Material:
+    recipe: Recipe
+    features: Sequence[str]
+    units: dict[str, str]
+    rows: pl.DataFrame  # the exams that are used
+    unused: pl.DataFrame  # the others, with a status and a reason
+    clinical: ClinicalRows
+    scope: Scope | None
+    provenance: dict[str, str]
+    notice: str | None = None
+    set_aside: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {Status.ELIGIBLE.value: len(self.rows), **count_statuses(self.unused)}
+
+
+def labels_of(rows: pl.DataFrame, targets: Sequence[Target]) -> Floats:
+    """1 and 0 for mature labels, and NaN for the rest."""
+    numbers = {Label.POSITIVE.value: 1.0, Label.NEGATIVE.value: 0.0}
+    columns = (
+        pl.col(f"label_{t.name}").cast(pl.String).replace_strict(numbers, default=None, return_dtype=pl.Float64)
+        for t in targets
+    )
+    return rows.select(columns).to_numpy() if targets else np.empty((len(rows), 0))
+
+
+def has_labels(rows: pl.DataFrame, recipe: Recipe) -> pl.Series:
+    return pl.Series(np.asarray(~np.isnan(labels_of(rows, recipe.targets)).all(axis=1)))
+
+
+def clinical_rows(rows: pl.DataFrame, recipe: Recipe, features: Sequence[str]) -> ClinicalRows:
+    return ClinicalRows(
+        np.array(rows["patient_id"]), matrix(rows, "features", features), labels_of(rows, recipe.targets)
+    )
+
+
+def as_exams(rows: pl.DataFrame, recipe: Recipe, features: Sequence[str]) -> Exams:
+    has_images = "tensors" in rows
+    return Exams(
+        **vars(clinical_rows(rows, recipe, features)),
+        parts=np.array(rows["part"]),
+        times=rows["occurred_at"].to_numpy(),
+        settings=np.array(rows["setting"].cast(pl.String).fill_null("")),
+        is_first=rows["is_first"].to_numpy(),
+        tensors=[[Path(path) for path in paths] for paths in rows["tensors"].to_list()]
+        if has_images
+        else [[]] * len(rows),
+        curve_labels=labels_of(rows, recipe.curve_targets if has_images else ()),
+    )
+
+
+def _with_parts(rows: pl.DataFrame, recipe: Recipe) -> pl.DataFrame:
+    patients, times = np.array(rows["patient_id"]), rows["occurred_at"].to_numpy()
+    return rows.with_columns(part=pl.Series(split_patients(patients, labels_of(rows, recipe.targets), times, recipe)))
+
+
+def prepare(
+    rows: pl.DataFrame, recipe: Recipe, root: Path, work: Path, spark: Spark, progress: Progress
+) -> tuple[pl.DataFrame, pl.DataFrame, Scope | None]:
+    """Split the patients, and read the images as scoring would. Gives the exams to use, the others, and the scope."""
+    labelled = has_labels(rows, recipe)
+    unused = [rows.filter(~labelled).with_columns(status=pl.lit("no mature label"), reason=pl.lit(None, pl.String))]
+    rows, scope = _with_parts(rows.filter(labelled), recipe), None  # refuses too few events before any image is opened
+    if recipe.networks:
+        read = with_tensors(rows, root, work, recipe.preprocessing, spark, progress)
+        rows = _with_parts(read.filter(pl.col("refusal").is_null()), recipe)
+        paths = rows.filter(part=Part.CALIBRATION.value)["tensors"].explode()
+        scope = Scope.of([thumbnail(np.load(path)) for path in paths.gather_every(len(paths) // _SCOPE_IMAGES + 1)])
+        rows = _within_scope(rows, scope)
+        refused = pl.concat([read, rows], how="diagonal").drop_nulls("refusal")
+        unused.append(refused.with_columns(status=pl.lit(Status.QUARANTINED.value), reason="refusal"))
+        rows = rows.filter(pl.col("refusal").is_null())
+    overlap = rows.filter(part="").with_columns(status=pl.lit("in the test period"), reason=pl.lit(None, pl.String))
+    return rows.filter(pl.col("part") != ""), pl.concat([*unused, overlap], how="diagonal"), scope
+
+
+def _within_scope(rows: pl.DataFrame, scope: Scope) -> pl.DataFrame:
+    found = []
+    for paths in rows["tensors"].to_list():
+        figures = {path: scope.figures(thumbnail(np.load(path))) for path in paths}
+        refusals = {path: refusal.reason.value for path in paths if (refusal := scope.refusal(figures[path]))}
+        kept = [path for path in paths if path not in refusals]
+        found.append((kept, figures[kept[0]].tolist(), None) if kept else ([], None, refusals[paths[0]]))
+    schema = pl.Schema({"tensors": pl.List(pl.String), "pixels": pl.List(pl.Float32), "refusal": pl.String()})
+    return rows.with_columns(pl.DataFrame(found, schema, orient="row"))

@@ -1,0 +1,77 @@
+"""Preprocessing training images once, into files that the training loop reads a batch at a time."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from forewarn.progress import Progress
+from forewarn.sources.studies import read_study
+from forewarn_models.bundle import digest
+from forewarn_models.radiograph import describe, preprocess
+from forewarn_models.serving import cores
+from forewarn_schemas.config import Spark
+from forewarn_schemas.recipe import Preprocessing
+
+_EXAMS_PER_STEP = 512
+_SPARK_FROM = 2000  # fewer exams are done before Spark has started
+_RESULT = pa.schema(
+    {
+        "point_id": pa.string(),
+        "tensors": pa.list_(pa.string()),
+        "headers": pa.map_(pa.string(), pa.string()),
+        "refusal": pa.string(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class _Preprocessor:
+    root: Path
+    folder: Path
+    preprocessing: Preprocessing
+
+    def _save(self, checksum: str, content: bytes) -> tuple[str, dict[str, str]]:
+        if not (path := self.folder / f"{checksum}.npy").exists():
+            np.save(draft := self.folder / f"{uuid.uuid4().hex}.npy", preprocess(content, self.preprocessing))
+            draft.replace(path)
+        return str(path), describe(content)
+
+    def exam(self, exam: dict[str, list[str]]) -> dict[str, object]:
+        study = read_study(self.root, exam["images"], self._save)
+        usable = list(study.usable.values())
+        found = {"tensors": [path for path, _ in usable], "headers": usable[0][1] if usable else {}}
+        return {"point_id": exam["point_id"], "refusal": study.reason, **found}
+
+    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        cv2.setNumThreads(1)
+        for batch in batches:
+            yield pa.RecordBatch.from_pylist(list(map(self.exam, batch.to_pylist())), schema=_RESULT)
+
+
+def with_tensors(
+    exams: pl.DataFrame, root: Path, work: Path, preprocessing: Preprocessing, spark: Spark, progress: Progress
+) -> pl.DataFrame:
+    """`exams`, which has `point_id` and `images`, with `tensors`, `headers` and a `refusal` where there is one."""
+    folder = work / f"tensors-{digest(preprocessing.model_dump())}"
+    folder.mkdir(exist_ok=True)
+    preprocessor, done = _Preprocessor(root, folder, preprocessing), list[pl.DataFrame]()
+    for chunk in exams.select("point_id", "images").iter_slices(_EXAMS_PER_STEP):
+        if len(exams) < _SPARK_FROM:
+            with ThreadPoolExecutor(cores()) as pool:
+                done.append(
+                    pl.DataFrame(pa.Table.from_pylist(list(pool.map(preprocessor.exam, chunk.to_dicts())), _RESULT))
+                )
+        else:
+            from forewarn.spark import workspace
+
+            with workspace(spark, len(chunk)) as space:
+                done.append(space.map(chunk, preprocessor, _RESULT))
+        progress("Preprocessing images", sum(map(len, done)), len(exams))
+    return exams.join(pl.concat(done), on="point_id", maintain_order="left")

@@ -1,0 +1,86 @@
+"""Training a recipe's networks on its development exams, and exporting the members."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from forewarn_models.bundle import Trial
+from forewarn_models.fusion import Floats, risk_curve
+from forewarn_models.statistics.estimate import Integers
+from forewarn_models.training.calibration import merit
+from forewarn_models.training.exams import Exams
+from forewarn_models.training.export import check_export, export_network
+from forewarn_models.training.gmic import Loss, Model, curve_loss, window_loss
+from forewarn_models.training.loop import DivergedError, predict, train_network
+from forewarn_models.training.search import select
+from forewarn_models.training.weights import build, read_checkpoint, write_checkpoint
+from forewarn_schemas.recipe import Network, Recipe
+from forewarn_schemas.statuses import Part
+
+Progress = Callable[[str, int, int], None]
+_WEIGHTS = "weights.safetensors"
+_PARITY_IMAGES = 4
+
+
+def seeded_training(
+    spec: Network,
+    loss: Loss,
+    tensors: list[Path],
+    labels: Floats,
+    recipe: Recipe,
+    run: int,
+    report: Callable[[int, int], None],
+) -> Model:
+    rng = np.random.default_rng([recipe.seed, run])
+    torch.manual_seed(int(rng.integers(2**31)))
+    model = build(spec, labels.shape[1], spec.start)
+    train_network(model, loss, tensors, labels, recipe.augmentation, rng, report)
+    return model
+
+
+def trained(
+    name: str, spec: Network, recipe: Recipe, exams: Exams, run: int, report: Callable[[int, int], None]
+) -> Model:
+    return seeded_training(spec, curve_loss if name == "drc" else window_loss, *exams.images(name), recipe, run, report)
+
+
+def exam_predictions(name: str, model: Model, exams: Exams) -> Floats:
+    """A probability per target, or the risk by each hour of the curve."""
+    outputs, counts = predict(model, exams.images(name)[0]), np.array(list(map(len, exams.tensors)))
+    risks = risk_curve(outputs) if name == "drc" else outputs
+    return np.asarray(np.add.reduceat(risks, counts.cumsum() - counts) / counts[:, None])
+
+
+def fit_network(
+    name: str, recipe: Recipe, exams: Exams, folder: Path, work: Path, progress: Progress
+) -> tuple[int, tuple[Trial, ...], float]:
+    """How many members were exported to `folder`, the search, and the greatest difference of ONNX from PyTorch."""
+    development, spec = exams[exams.rows(Part.DEVELOPMENT)], recipe.networks[name]
+    runs = recipe.search.configurations * recipe.search.splits or 1
+
+    def attempt(tried: Network, fitted: Integers, held: Integers, home: Path, run: int) -> float | None:
+        def report(done: int, total: int) -> None:
+            progress(f"Training {name.upper()}", run * total + done, runs * total)
+
+        try:
+            model, unseen = trained(name, tried, recipe, development[fitted], run, report), development[held]
+            write_checkpoint(model, home / _WEIGHTS)
+            labels = unseen.curve_labels if name == "drc" else unseen.labels
+            return merit(exam_predictions(name, model, unseen), labels) if len(held) else None
+        except DivergedError:
+            if not len(held):
+                raise
+            return None
+
+    members, trials = select(spec, recipe, development, work / name, attempt)
+    tensors, labels = exams[exams.rows(Part.CALIBRATION)[:_PARITY_IMAGES]].images(name)
+    differences, report = [], partial(progress, f"Exporting {name.upper()}")
+    for number, home in enumerate(members):
+        model = build(spec, labels.shape[1]).eval()
+        model.load_state_dict(read_checkpoint(home / _WEIGHTS))
+        differences.append(check_export(model, export_network(model, folder, name, number), map(np.load, tensors)))
+        report(number + 1, len(members))
+    return len(members), trials, max(differences)
