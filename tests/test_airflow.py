@@ -6,7 +6,8 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+import uuid
+from contextlib import closing, contextmanager
 
 import polars as pl
 import pytest
@@ -14,6 +15,8 @@ import pytest
 import forewarn
 from commands import ROOT
 from forewarn.local_airflow import airflow_environment
+from large_store import large_store
+from stores import resealed
 
 
 class Airflow:
@@ -29,22 +32,36 @@ class Airflow:
         with closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database:
             return database.execute(sql, values).fetchall()
 
-    def trigger(self, dag, **conf):
-        command = [sys.executable, "-m", "airflow", "dags", "trigger", dag, "--conf", json.dumps(conf)]
+    def run(self, dag, **conf):
+        name = uuid.uuid4().hex
+        command = [sys.executable, "-m", "airflow", "dags", "trigger", dag, "-r", name, "--conf", json.dumps(conf)]
         subprocess.run(command, env=airflow_environment(self.config, self.home, self.port), check=True)
+        return self.finished(dag, name)
 
-    def finished(self, dag, kind):
-        """The state of the DAG's first run of this kind, and what its first task returned."""
+    def finished(self, dag, name):
+        """The state of the DAG's first run whose id starts so, and what its first task returned."""
         where = "where dag_id = ? and run_id like ?"
         xcom = "xcom_v2 join task_instance on task_instance_id = task_instance.id"
         for _ in range(400):
             assert self.process.poll() is None
             assert not self.query("select task_id from task_instance where state = 'up_for_retry'")
-            if ended := self.query(f"select state from dag_run {where} and end_date is not null", dag, f"{kind}%"):
-                values = self.query(f"select value from {xcom} {where} order by timestamp", dag, f"{kind}%")
-                return ended[0][0], json.loads(values[0][0])
+            if ended := self.query(f"select state from dag_run {where} and end_date is not null", dag, f"{name}%"):
+                values = self.query(f"select value from {xcom} {where} order by timestamp", dag, f"{name}%")
+                return ended[0][0], json.loads(values[0][0]) if values else None
             time.sleep(1)
         pytest.fail(f"{dag} did not finish")
+
+    @contextmanager
+    def using(self, warehouse, store):
+        """Tasks read the settings file afresh."""
+        for dag in ("forewarn_hourly", "forewarn_audit", "forewarn_drift"):
+            self.finished(dag, "scheduled")
+        before = self.config.read_text()
+        self.config.write_text(
+            f'source.path = "{warehouse}"\nstore.path = "{store}"\nscoring.live_from = 2020-01-01T00:00:00Z'
+        )
+        yield forewarn.load_settings(self.config)
+        self.config.write_text(before)
 
 
 @pytest.fixture(scope="module")
@@ -84,10 +101,26 @@ def test_the_scheduler_scores_the_hannover_exams(airflow, shared):
 
 def test_the_backfill_dag_takes_a_range(airflow):
     airflow.finished("forewarn_hourly", "scheduled")
-    airflow.trigger("forewarn_backfill", start="2020-03-01", end="2020-03-31")
-    state, summary = airflow.finished("forewarn_backfill", "manual")
+    state, summary = airflow.run("forewarn_backfill", start="2020-03-01", end="2020-03-31")
     live = forewarn.export(forewarn.load_settings(airflow.config), mode="live")
     assert (state, summary["changes"]["scored"]) == ("success", (live["occurred_at"].dt.month() == 3).sum())
+
+
+def test_a_degraded_model_and_a_new_severe_alert_each_fail_a_task(airflow, model, tmp_path):
+    large_store(tmp_path, resealed(model, tmp_path / "model"), 3000, days=30, blur=0.9)
+    with airflow.using(tmp_path / "warehouse", tmp_path / "store"):
+        state, found = airflow.run("forewarn_audit")
+        assert (state, found["finding"]) == ("failed", "degraded")
+        state, found = airflow.run("forewarn_drift")
+        assert (state, "exams (feed_gone)" in found["new_and_severe"]) == ("failed", True)
+
+
+def test_the_training_dag_makes_a_challenger_and_promotes_nothing(airflow, trained, tmp_path):
+    (tmp_path / "mine.toml").write_text("split.min_events = 2\ngbm = { learning_rate = 0.1, trees = 9, leaves = 4 }")
+    with airflow.using(trained / "warehouse", tmp_path / "store") as settings:
+        state, found = airflow.run("forewarn_train", recipe=str(tmp_path / "mine.toml"))
+    roles = [(each.model_version, each.role) for each in forewarn.list_models(settings).models]
+    assert (state, roles) == ("success", [(found["model_version"], "challenger")])
 
 
 def test_predict_scores_every_hannover_image_alike_as_png_and_dicom(hannover, shared, model):

@@ -24,6 +24,8 @@ def alert_of(finding: Finding, monitor: Monitor, min_cell: int) -> Alert:
             conversion = unit_change(numbers, affected.values.to_numpy(), affected.patients, signal.conversions)
         way = ("less varied", "more varied") if change.test is Test.SPREAD else ("lower", "higher")
         text = f"{signal.title}: values are {way[change.effect > 0]}"
+        if change.test is Test.RANGE:
+            text = f"{signal.title}: some values are {way[change.effect > 0]} than any in the reference"
         if conversion:
             kind = Kind.UNIT_CHANGE
             how = _NAMED_CONVERSIONS.get(conversion, f"times {conversion[0]:g}")

@@ -66,7 +66,7 @@ def _freshness(found: Survey, ledger: Ledger, as_of: datetime) -> Iterator[Suite
     if last := live.select(pl.max("hour")).collect().item():
         silences["scoring"] = ((as_of - last) / timedelta(hours=1), _SCORING_OVERDUE_HOURS)
     if silences:
-        frame = pd.DataFrame({f"hours since {feed}": [round(hours, 1)] for feed, (hours, _) in silences.items()})
+        frame = pd.DataFrame({f"hours since {feed}": [round(float(hours), 1)] for feed, (hours, _) in silences.items()})
         yield "freshness", frame, [suites.freshness_rule(feed, limit) for feed, (_, limit) in silences.items()]
 
 

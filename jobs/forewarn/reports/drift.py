@@ -22,6 +22,8 @@ def _trends(trends: Mapping[str, Trend]) -> str:
             panel.plot(np.array(trend.days), trend.values, marker="o", markersize=2.5)
             if trend.reference is not None:
                 panel.axhline(trend.reference, **GUIDE, label="Reference")
+            elif min(trend.values) >= 0:
+                panel.set_ylim(0, 1.2 * max(trend.values) or 1)
             if trend.is_share:
                 panel.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             panel.set(title=heading)

@@ -93,7 +93,8 @@ def evidently_page(readings: Sequence[Reading], rules: Drift) -> str:
     ]
     snapshot = Report(metrics).run(Dataset.from_pandas(frame, DataDefinition(numerical_columns=["p"])))
     page: str = snapshot.get_html_str(as_iframe=False)
-    guard = '<meta http-equiv="Content-Security-Policy" content="connect-src \'none\'; img-src data: blob:; font-src data:">'
+    policy = "connect-src 'none'; img-src data: blob:; font-src data:"
+    guard = f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     return page.replace(
         "<head>", f'<head><title>Forewarn drift: all signals</title><link rel="icon" href="data:,">{guard}', 1
     )

@@ -12,7 +12,7 @@ from forewarn_schemas.variables import DICTIONARY
 
 Row = dict[str, Any]
 # A variable's value in the well, its change in the sickest, and its scatter.
-_VITALS: dict[str, tuple[float, float, float]] = {
+VITALS: dict[str, tuple[float, float, float]] = {
     "heart_rate": (78, 38, 11),
     "respiratory_rate": (15, 16, 3.5),
     "temperature": (37, 1.6, 0.55),
@@ -21,7 +21,7 @@ _VITALS: dict[str, tuple[float, float, float]] = {
     "spo2": (98, -11, 2.4),
 }
 # The same for labs, on the log scale after the first.
-_LABS: dict[str, tuple[float, float, float]] = {
+LABS: dict[str, tuple[float, float, float]] = {
     "albumin": (4, -0.3, 0.1),
     "alt": (28, 0.5, 0.5),
     "bun": (14, 0.9, 0.4),
@@ -105,13 +105,13 @@ class Patient:
         self._observe("bmi", bmi, 0.2, 0.1)
         self._observe("weight", bmi * rng.normal(1.7, 0.09) ** 2, 0.2, 0.1)
         for hours in _rounds(0.2, until, 8):
-            for name, (well, change, scatter) in _VITALS.items():
+            for name, (well, change, scatter) in VITALS.items():
                 self._observe(name, rng.normal(well + change * severity, scatter), hours, 0.1)
             flow = 4 if rng.random() < severity else 0
             self._add("observations", hours, 0.1, code="3151-8", value=str(flow), unit="L/min")
         for hours in _rounds(0.15, until, 24):
             delay = rng.choice([0.8, 6], p=[0.85, 0.15])
-            for name, (well, change, scatter) in _LABS.items():
+            for name, (well, change, scatter) in LABS.items():
                 if rng.random() < 0.75:
                     self._observe(name, well * np.exp(rng.normal(change * severity, scatter)), hours, delay)
 

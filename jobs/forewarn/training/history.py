@@ -63,7 +63,7 @@ def from_warehouse(settings: Settings, recipe: Recipe, as_of: datetime, work: Pa
         unused=pl.concat(others, how="diagonal_relaxed"),
         clinical=clinical_rows(clinical, recipe, all_features(variables)),
         scope=scope,
-        provenance={"Source": f"The warehouse as of {as_of:%Y-%m-%dT%H:%M:%SZ}"},
+        provenance={"Source": f"The warehouse as of {as_of:%Y-%m-%dT%H:%M:%SZ}."},
         notice=SYNTHETIC_NOTICE if (settings.warehouse / SYNTHETIC_MARKER).exists() else None,
         set_aside=snapshot.set_aside,
     )
