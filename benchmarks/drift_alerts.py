@@ -30,6 +30,7 @@ from forewarn_schemas.variables import DICTIONARY
 SIZES, REFERENCE, A_DAY = (10, 50, 500, 5000), 1000, 11
 _EVIDENTLY_RUNS, _WINDOWS_PER_REFERENCE = 5, 20
 _RULES, _NO_FAULT = Drift(), Survey().set_aside
+_NOT_FOR_EVIDENTLY = ("to_patient_id", "visit_start_datetime", "Other.anticoagulation.therapy")  # it reads them as prose
 Fault = Callable[[pl.Expr], pl.Expr]
 
 
@@ -76,7 +77,7 @@ def table_alerts(
             beside = first + number < _EVIDENTLY_RUNS
             yield (
                 period.alerts,
-                evidently_flags(reference.drop("to_patient_id", "visit_start_datetime"), windows.filter(period=number))
+                evidently_flags(reference.drop(_NOT_FOR_EVIDENTLY), windows.filter(period=number))
                 if beside
                 else set(),
             )
@@ -90,9 +91,10 @@ def show(
 ) -> None:
     ours = np.mean([any(map(right, alerts)) for alerts, _ in runs])
     flags = [flagged for _, flagged in runs[:_EVIDENTLY_RUNS]]
+    columns = np.mean(list(map(len, flags)))
     theirs = sum(column in flagged if column else bool(flagged) for flagged in flags)
     print(
-        f"{name:44} {ours:6.1%} of {len(runs)}; Evidently {theirs} of {len(flags)}, flagging {np.mean(list(map(len, flags))):.0f} columns",
+        f"{name:44} {ours:6.1%} of {len(runs)}; Evidently {theirs} of {len(flags)}, in {columns:.0f} columns",
         flush=True,
     )
 

@@ -85,7 +85,7 @@ class Pool:
         self.patients = patients
 
     def draw(self, rng: np.random.Generator, exams: int, days: float = 1) -> pl.DataFrame:
-        """The patients arrive at random over the `days` up to `NOW`. Over many days, a patient's exams are a day apart."""
+        """Patients arrive at random over the `days` up to `NOW`. Over many days, their exams are a day apart."""
         chosen = pl.DataFrame(
             {"who": rng.integers(self.patients, size=exams), "ago": rng.random(exams) * days}
         ).with_row_index("patient_id")

@@ -40,7 +40,7 @@ class Hospitals:
         return sum(scope.refusal(scope.figures(image)) is not None for image in images)
 
     def drifts(self, rng: np.random.Generator) -> tuple[bool, bool]:
-        """Against half of Hannover's patients: whether its others raise an image alert, and whether Stony Brook does."""
+        """Against half of Hannover's patients: whether its others raise an image alert, and Stony Brook's."""
         home = np.unique(self.patients[self.at_home])
         reference = np.isin(self.patients, rng.choice(home, len(home) // 2, replace=False))
         scope = self.scope(reference)

@@ -148,7 +148,8 @@ def test_imputation_takes_no_signal_from_what_is_missing(tmp_path):
     pl.DataFrame(rows).fill_nan(None).write_parquet(tmp_path / "t.parquet")
     found = {}
     for missing, share in (("impute", 0.5), ("learn", 0)):
-        recipe = f'extends = "table"\ntargets = [{{ name = "died" }}]\nsplit.folds = 3\ngbm = {{ missing = "{missing}", logistic_share = {share} }}'
+        recipe = 'extends = "table"\ntargets = [{ name = "died" }]\nsplit.folds = 3\n'
+        recipe += f'gbm = {{ missing = "{missing}", logistic_share = {share} }}'
         (tmp_path / "r.toml").write_text(recipe)
         summary = forewarn.train(Settings(), tmp_path / missing, tmp_path / "r.toml", table=tmp_path / "t.parquet")
         found[missing] = summary.held_out["died"].all_exams["risk"].auc.value

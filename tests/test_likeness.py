@@ -26,7 +26,7 @@ def test_another_hospitals_images_drift_and_other_patients_do_not(real):
 
 
 def test_a_leg_and_a_dog_are_held_even_when_tagged_chest(shared, model, tmp_path):
-    for path in (shared / "data/dicom").iterdir():
+    for path in (shared / "data/dicom").rglob("*.dcm"):
         dataset = pydicom.dcmread(path)
         dataset.BodyPartExamined, dataset.ViewPosition, dataset.SeriesDescription = "CHEST", "AP", ""
         dataset.pop("AnatomicRegionSequence", None)

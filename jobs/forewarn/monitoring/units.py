@@ -20,7 +20,7 @@ _FAR, _ROUNDING = 0.4, 0.1
 
 
 def known_conversions(variable: Variable) -> tuple[Conversion, ...]:
-    factors = {factor for assay in variable.assays for factor in assay.units.values() if not isinstance(factor, tuple)}
+    factors = {factor for factor in variable.units.values() if not isinstance(factor, tuple)}
     return tuple((factor, 0) for factor in sorted(factors) if max(factor, 1 / factor) >= _LEAST_FACTOR)
 
 

@@ -15,6 +15,7 @@ from forewarn.progress import Progress
 from forewarn.sources.studies import read_study
 from forewarn_models.bundle import digest
 from forewarn_models.radiograph import describe, preprocess
+from forewarn_models.radiograph.dicom import hushed
 from forewarn_models.serving import cores
 from forewarn_schemas.config import Spark
 from forewarn_schemas.recipe import Preprocessing
@@ -64,7 +65,7 @@ def with_tensors(
     preprocessor, done = _Preprocessor(root, folder, preprocessing), list[pl.DataFrame]()
     for chunk in exams.select("point_id", "images").iter_slices(_EXAMS_PER_STEP):
         if len(exams) < _SPARK_FROM:
-            with ThreadPoolExecutor(cores()) as pool:
+            with hushed(), ThreadPoolExecutor(cores()) as pool:
                 done.append(
                     pl.DataFrame(pa.Table.from_pylist(list(pool.map(preprocessor.exam, chunk.to_dicts())), _RESULT))
                 )

@@ -18,9 +18,15 @@ _GROUP_STARTS = (b"\x02\x00", b"\x08\x00")  # how a file saved without its pream
 
 
 @contextmanager
-def _parsed(content: bytes, *, header_only: bool = False) -> Iterator[Dataset]:
-    # pydicom warns of malformed values by quoting them, names and identifiers included, whenever they are first read.
+def hushed() -> Iterator[None]:
+    """pydicom warns of malformed values by quoting them, identifiers included. Threads need one of these around them."""
     with warnings.catch_warnings(action="ignore"), pydicom.config.disable_value_validation():
+        yield
+
+
+@contextmanager
+def _parsed(content: bytes, *, header_only: bool = False) -> Iterator[Dataset]:
+    with hushed():
         dataset = pydicom.dcmread(BytesIO(content), force=True, stop_before_pixels=header_only)
         if "TransferSyntaxUID" not in dataset.file_meta:
             implicit, _ = dataset.original_encoding
