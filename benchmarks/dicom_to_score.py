@@ -1,101 +1,105 @@
 """DICOM file to GMIC and DRC outputs on one core: Forewarn against the paper's way.
 
-    python benchmarks/dicom_to_score.py [--images 8]
+    python benchmarks/dicom_to_score.py [--images 6] [--only lossless,syntaxes,paper,cold]
 
-Both run networks of the paper's sizes on synthetic 2500x3000, 12-bit, JPEG-lossless radiographs. Speed does not depend
-on the weights, so they are random.
+All ways run networks of the paper's sizes on fresh synthetic 2500x3000, 12-bit radiographs. Speed does not depend on
+the weights, so they are random.
 """
 
 import os
+import subprocess
+import sys
 import tempfile
-from io import BytesIO
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 import typer
-from PIL import Image
-from pydicom.pixels.utils import pixel_array
-from torch import nn
+from pydicom import uid
 
-from forewarn_models.phantom import chest_phantom
+from forewarn_models.bundle import Bundle
+from forewarn_models.ensemble import Ensemble, ImageOutputs
 from forewarn_models.radiograph import preprocess
-from forewarn_models.radiograph.writing import compress_lossless, encoded, radiograph_dataset
-from forewarn_models.serving import Committee, ServedNetwork
-from forewarn_models.training.export import export_network
-from forewarn_models.training.gmic import Gmic
-from forewarn_schemas.recipe import DEFAULT_RECIPE, load_recipe
-from timing import interleaved, machine
+from full_size import RECIPE, SYNTAXES, paper_size_bundle, radiograph
+from papers_way import PapersWay, PapersWayOnOnnx, multiply_adds
+from timing import interleaved, machine, seconds
 
-RECIPE = load_recipe(DEFAULT_RECIPE)
-OUTPUTS = {"gmic": len(RECIPE.targets), "drc": len(RECIPE.curve_targets)}
+PAPER = "The paper's way"
 
 
-class ThreeChannelStem(nn.Conv2d):
-    """The paper repeats the radiograph into an ImageNet stem."""
-
-    def __init__(self) -> None:
-        super().__init__(3, 64, 7, stride=2, padding=3, bias=False)
-
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return super().forward(input.repeat(1, 3, 1, 1))
+def forewarns_way(bundle: Bundle, *, int8: bool = True, halved: bool = False) -> Callable[[bytes], ImageOutputs]:
+    ensemble = Ensemble(bundle.path, bundle.manifest.model_copy(update={} if int8 else {"int8": ()}), 1)
+    preprocessing = RECIPE.preprocessing.model_copy(update={"halve_jpeg2000": halved})
+    return lambda content: ensemble.outputs(preprocess(content, preprocessing))
 
 
-class PapersWay:
-    """pydicom with GDCM (its fastest decoder for this syntax), Pillow, and eager three-channel PyTorch."""
-
-    def __init__(self) -> None:
-        self.models = [Gmic(spec, OUTPUTS[name]).eval() for name, spec in RECIPE.networks.items()]
-        for model in self.models:
-            model.global_module.trunk.conv1 = ThreeChannelStem()
-            model.local_module.trunk.conv1 = ThreeChannelStem()
-
-    @torch.inference_mode()
-    def __call__(self, content: bytes) -> list[torch.Tensor]:
-        pixels = pixel_array(BytesIO(content), decoding_plugin="gdcm").astype(np.float32)
-        pixels = (pixels - pixels.min()) / np.ptp(pixels)
-        rows, columns = (np.flatnonzero(pixels.any(axis=axis)) for axis in (1, 0))
-        pixels = pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        side = min(pixels.shape)
-        top, left = ((length - side) // 2 for length in pixels.shape)
-        square = Image.fromarray(pixels[top : top + side, left : left + side])
-        image = torch.from_numpy(np.array(square.resize((1024, 1024), Image.Resampling.BILINEAR)))[None, None]
-        gmic, drc = self.models
-        return [gmic(image).fusion_logits.sigmoid(), drc(image[..., ::2, ::2]).fusion_logits.sigmoid()]
-
-
-class ForewarnsWay:
-    def __init__(self, folder: Path) -> None:
-        for name, spec in RECIPE.networks.items():
-            export_network(Gmic(spec, OUTPUTS[name]).eval(), folder, name)
-        members = (ServedNetwork(folder, name, 0, spec, threads=1) for name, spec in RECIPE.networks.items())
-        self.networks = [Committee([member], RECIPE.augmentation, False) for member in members]
-
-    def __call__(self, content: bytes) -> list[np.ndarray]:
-        tensor = preprocess(content, RECIPE.preprocessing)
-        return [network.read(tensor).outputs for network in self.networks]
-
-
-def radiograph(rng: np.random.Generator) -> bytes:
-    dataset = radiograph_dataset(chest_phantom(rng, rng.random(), 3000, 2500), "benchmark", "benchmark")
-    compress_lossless(dataset)
-    return encoded(dataset)
-
-
-def main(images: int = 8) -> None:
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    torch.set_num_threads(1)
-    cv2.setNumThreads(1)
-    rng = np.random.default_rng()
-    with tempfile.TemporaryDirectory() as folder:
-        times = interleaved(
-            {"The paper's way": PapersWay(), "Forewarn": ForewarnsWay(Path(folder))},
-            [radiograph(rng) for _ in range(images + 1)],
-        )
-    print(machine())
+def show(title: str, times: Mapping[str, float]) -> None:
+    print(title)
     for name, taken in times.items():
-        print(f"{name:16} {taken * 1000:6.0f} ms an exam  {max(times.values()) / taken:.2f}x")
+        print(f"  {name:42} {taken * 1000:7.0f} ms  {times[PAPER] / taken:6.2f}x", flush=True)
+
+
+def matrix_rates() -> list[float]:
+    """The core's multiply-adds a second in large float32 and int8 matrix products, at the best of several."""
+    side = 2048
+    floats, integers = torch.rand(side, side), torch.randint(-127, 127, (side, side), dtype=torch.int8)
+    products = (partial(torch.mm, floats, floats), partial(torch._int_mm, integers, integers))
+    return [side**3 / min(seconds(product) for _ in range(5)) for product in products]
+
+
+def cold(bundle: Bundle, papers: PapersWay, file: Path) -> dict[str, float]:
+    torch.save([model.state_dict() for model in papers.models], weights := file.with_name("weights.pt"))
+    commands: dict[str, list[str | Path]] = {
+        PAPER: [sys.executable, Path(__file__).with_name("papers_way.py"), weights, file],
+        "forewarn predict": [sys.executable, "-m", "forewarn", "predict", file, "--model", bundle.path],
+    }
+
+    def run(command: list[str | Path], turn: int) -> None:
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+    return interleaved({name: partial(run, command) for name, command in commands.items()}, range(6))
+
+
+def main(images: int = 6, only: str = "lossless,syntaxes,paper,cold") -> None:
+    rng = np.random.default_rng()
+    with tempfile.TemporaryDirectory() as name:
+        home, papers = Path(name), PapersWay()
+        bundle = paper_size_bundle(home / "model")
+        students = forewarns_way(paper_size_bundle(home / "student", student=True))
+        if "cold" in only:
+            (file := home / "image.dcm").write_bytes(radiograph(rng))
+            show(f"One image from a cold start: {machine()}", cold(bundle, papers, file))
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        torch.set_num_threads(1)
+        cv2.setNumThreads(1)
+        ours = forewarns_way(bundle)
+        if "lossless" in only:
+            ways: dict[str, Callable[[bytes], object]] = {
+                PAPER: papers,
+                "pydicom, Pillow and ONNX Runtime float32": PapersWayOnOnnx(papers),
+                "Forewarn, float32": forewarns_way(bundle, int8=False),
+                "Forewarn, int8": ours,
+                "Forewarn's student, int8": students,
+                "Forewarn's decoding and preprocessing": partial(preprocess, preprocessing=RECIPE.preprocessing),
+            }
+            times = interleaved(ways, [radiograph(rng) for _ in range(images + 1)])
+            show(f"JPEG lossless: {machine()}", times)
+            rate = multiply_adds() / (times["Forewarn, int8"] - times["Forewarn's decoding and preprocessing"])
+            in_floats, in_integers = matrix_rates()
+            print(f"  The int8 networks do {rate / 1e9:.0f} G multiply-adds a second.")
+            print(f"  Matrix products do {in_floats / 1e9:.0f} G in float32 and {in_integers / 1e9:.0f} G in int8.")
+        for syntax in list(SYNTAXES)[1:] if "syntaxes" in only else ():
+            ways = {PAPER: papers, "Forewarn, int8": ours}
+            if syntax == uid.JPEG2000Lossless:
+                ways["Forewarn, int8, decoded at half size"] = forewarns_way(bundle, halved=True)
+            show(syntax.name, interleaved(ways, [radiograph(rng, syntax) for _ in range(images // 2 + 1)]))
+        if "paper" in only:
+            files = [radiograph(rng) for _ in range(images + 1)]
+            whole = {PAPER: seconds(partial(papers, files[0], passes=90))}
+            show("Nine members and ten views", whole | interleaved({"Forewarn's student, int8": students}, files))
 
 
 if __name__ == "__main__":

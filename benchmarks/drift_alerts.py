@@ -30,17 +30,20 @@ from forewarn_schemas.variables import DICTIONARY
 SIZES, REFERENCE, A_DAY = (10, 50, 500, 5000), 1000, 11
 _EVIDENTLY_RUNS, _WINDOWS_PER_REFERENCE = 5, 20
 _RULES, _NO_FAULT = Drift(), Survey().set_aside
-_NOT_FOR_EVIDENTLY = ("to_patient_id", "visit_start_datetime", "Other.anticoagulation.therapy")  # it reads them as prose
+_NOT_FOR_EVIDENTLY = ("to_patient_id", "visit_start_datetime")
 Fault = Callable[[pl.Expr], pl.Expr]
 
 
 def evidently_flags(before: pl.DataFrame, now: pl.DataFrame) -> set[str]:
-    """It raises an error on an empty column, so those are left out for it."""
-    from evidently import Report
+    """It raises an error on an empty column, so those are left out for it. It is told which are categories."""
+    from evidently import DataDefinition, Dataset, Report
     from evidently.presets import DataDriftPreset
 
     names = [name for name in before.columns if name in now and before[name].count() and now[name].count()]
     frames = [rows.select(names).with_columns(pl.col(pl.Boolean).cast(pl.String)).to_pandas() for rows in (now, before)]
+    words = [name for name in names if not before[name].dtype.is_numeric()]
+    kinds = DataDefinition(categorical_columns=words, numerical_columns=[n for n in names if n not in words])
+    frames = [Dataset.from_pandas(frame, kinds) for frame in frames]
     with warnings.catch_warnings(action="ignore"):
         tests = Report([DataDriftPreset()], include_tests=True).run(*frames).dict()["tests"]
     return {test["metric_config"]["params"].get("column", "") for test in tests if test["status"] == "FAIL"} - {""}
@@ -77,9 +80,7 @@ def table_alerts(
             beside = first + number < _EVIDENTLY_RUNS
             yield (
                 period.alerts,
-                evidently_flags(reference.drop(_NOT_FOR_EVIDENTLY), windows.filter(period=number))
-                if beside
-                else set(),
+                evidently_flags(reference.drop(_NOT_FOR_EVIDENTLY), windows.filter(period=number)) if beside else set(),
             )
 
 

@@ -47,9 +47,7 @@ def main() -> None:
             table(rng, reference).write_parquet(f"{name}/reference.parquet")
             table(rng, current).write_parquet(f"{name}/current.parquet")
             slow, quick = interleaved({"Evidently": theirs, "Forewarn": ours}, [Path(name)] * 2).values()
-        print(
-            f"{current:7,} to {reference:7,}: Evidently {slow:5.1f} s, Forewarn {quick:4.1f} s, {slow / quick:.1f}x"
-        )
+        print(f"{current:7,} to {reference:7,}: Evidently {slow:5.1f} s, Forewarn {quick:4.1f} s, {slow / quick:.1f}x")
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ class Pool:
         features = pl.DataFrame(values).fill_nan(None).select(features=as_map({name: pl.col(name) for name in values}))
 
         rows, readings = [], []
-        for patient, own in zip(who, severity, strict=True):
+        for patient, own in zip(who.tolist(), severity, strict=True):
             words = pixels(chest_phantom(np.random.default_rng([seed, patient]), own + 0.2 * rng.random(), 144, 128))
             tensor = to_tensor(Raster(words, np.arange(WORDS, dtype=np.float64)), manifest.recipe.preprocessing.size)
             found = {name: ensemble.read(tensor, name) for name in (PIXELS, *manifest.recipe.networks)}

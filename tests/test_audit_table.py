@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lifelines.utils import concordance_index
-from scipy.stats import norm
+from scipy.stats import t
 from sklearn.metrics import roc_auc_score
 
 import forewarn
@@ -12,7 +12,7 @@ from browser import opened, text_of
 from commands import run, run_json
 from forewarn.audits.cases import Cases
 from forewarn.audits.groups import subgroups
-from forewarn_models.statistics.bootstrap import Sample
+from forewarn_models.statistics.bootstrap import Sample, degrees
 from forewarn_schemas.errors import BrokenTableError
 from repeat_exams import repeat_exams
 
@@ -40,7 +40,8 @@ def test_the_command_gives_the_documented_figures_without_spark(tmp_path):
     gap = found["auc"]["value"] - roc_auc_score(ROWS["events"], ROWS["other"])
     drawn_error = (compared["auc_difference"]["high"] - compared["auc_difference"]["low"]) / 3.92
     assert compared["z"] == pytest.approx(gap / drawn_error, rel=0.1)
-    assert compared["p"] == pytest.approx(2 * norm.sf(abs(compared["z"])), abs=0.005)
+    freedom = degrees(ROWS["patients"].to_numpy(), ROWS["events"].to_numpy(), ~ROWS["events"].to_numpy())
+    assert compared["p"] == pytest.approx(2 * t.sf(abs(compared["z"]), freedom))
     plain = run(*options, PYTHONPROFILEIMPORTTIME="1")
     assert "each taken as its own patient" in plain.stdout
     assert "pyspark" not in plain.stderr

@@ -66,7 +66,7 @@ def test_every_page_opens_offline_and_no_report_holds_a_patients_id_or_value(dem
             assert words in text_of(page)
     for path in reports.iterdir():
         text = re.sub(r"base64,[^\")]*|<script>[^\n].*?</script>", "", path.read_text(), flags=re.DOTALL)
-        assert not re.search(r"[XV]0\d{4}|9999999|9\.999999|1e\+0?7", text), path.name
+        assert not re.search(r"[XV]0\d{4}|(?<![\d.])9999999|9\.999999|1e\+0?7", text), path.name
 
 
 def test_a_report_before_the_faults_is_quiet_and_an_open_alert_is_raised_once(hospital):

@@ -87,7 +87,7 @@ def test_calibration_agrees_with_logistic_regression_and_the_blend_favours_the_b
     rng = np.random.default_rng(0)
     scores, noise = rng.beta(2, 3, (2, 5000))
     labels = (rng.random(5000) < scores**2).astype(float)
-    expected, got = LogisticRegression(C=1e9).fit(logit(scores)[:, None], labels), fit_calibration(scores, labels)
+    expected, got = LogisticRegression(alpha=0).fit(logit(scores)[:, None], labels), fit_calibration(scores, labels)
     assert (got.slope, got.intercept) == pytest.approx((expected.coef_.item(), expected.intercept_.item()), abs=0.02)
     assert fit_fusion(scores, noise, labels)[0].image_weight > 0.8
 
@@ -101,7 +101,7 @@ def test_a_missing_value_is_not_read_as_zero():
 def test_the_split_keeps_patients_whole_and_ignores_row_order():
     rng = np.random.default_rng(0)
     patients, labels = rng.integers(0, 400, 1000).astype(str), (rng.random((1000, 4)) < 0.2) * 1.0
-    times = np.datetime64("2020-01-01") + patients.astype(int) + rng.integers(0, 30, 1000)
+    times = np.datetime64("2020-01-01") + (patients.astype(int) + rng.integers(0, 30, 1000)).astype("timedelta64[D]")
     parts = split_patients(patients, labels, times, PAPER)
     assert len(set(zip(patients, parts, strict=True))) == len(set(patients))
     assert (split_patients(patients[::-1], labels[::-1], times[::-1], PAPER) == parts[::-1]).all()

@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
+from deltalake import DeltaTable
 from polars.testing import assert_frame_equal
 
 import forewarn
 from forewarn.store.ledger import Ledger
-from forewarn.store.tables import SPLITS, STATUSES
+from forewarn.store.tables import SCORES, SPLITS, STATUSES
 from forewarn_schemas.errors import BrokenTableError, ConfigError
 from warehouses import at, delivered_by, plain_tables, random_tables, settings_for, write_image, write_warehouse
 
@@ -170,3 +171,18 @@ def test_formulas_stay_text_in_exports(tmp_path, model):
     forewarn.score(settings, at(2))
     forewarn.export(settings, tmp_path / "scores.csv")
     assert pl.read_csv(tmp_path / "scores.csv")["patient_id"].to_list() == ["'=1+1"]
+
+
+def test_compaction_keeps_every_row_and_later_writes_exact(tmp_path, model):
+    settings = hospital(tmp_path, model, "a")
+    forewarn.score(settings, at(2))
+    ledger = Ledger(settings.store.path)
+    row = ledger.scan(SCORES).collect()
+    for number in range(40):
+        ledger.insert(SCORES, row.with_columns(point_id=pl.lit(str(number))))
+    before = forewarn.export(settings)
+    ledger.compact()
+    assert len(DeltaTable(ledger.path / "ledger" / "scores").file_uris()) == 1
+    assert ledger.insert(SCORES, row).is_empty()
+    ledger.insert(SCORES, row.with_columns(point_id=pl.lit("z")))
+    assert_frame_equal(forewarn.export(settings).head(41), before)

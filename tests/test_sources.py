@@ -153,3 +153,16 @@ def test_a_bad_configuration_says_what_to_mend(tmp_path, text, message):
     (tmp_path / "forewarn.toml").write_text(text)
     with pytest.raises(ConfigError, match=message):
         load_settings(tmp_path / "forewarn.toml")
+
+
+def test_a_focused_read_learns_from_the_rows_that_it_passes_over(tmp_path):
+    tables = plain_tables("a")
+    tables["observations"] += [observation("a", "ldh", "1,250", 1), observation("old", "ldh", "250,5", -500)]
+    tables["observations"] += [observation("a", "spo2", "see note", hour) for hour in range(5)]
+    write_warehouse(tmp_path / "warehouse", tables | {"observations": tables["observations"][:4]})
+    settings = settings_for(tmp_path, variables={"ldh": DICTIONARY["ldh"].model_copy(update={"plausible": (0, 2000)})})
+    assert 1.25 in read_snapshot(settings, at(100), focused=True).tables["observations"]["value"]
+    # The patient's own rows are mostly unreadable, and the table as a whole is not.
+    tables["observations"] += [observation("old", "spo2", 95, -500 - hour) for hour in range(40)]
+    write_warehouse(tmp_path / "warehouse", tables)
+    assert read_snapshot(settings, at(100), focused=True).set_aside == {"observations": {"unreadable_value": 5}}

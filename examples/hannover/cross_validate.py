@@ -41,7 +41,9 @@ def main(source: Path, work: Path, recipe: Path = Path(__file__).with_name("in_i
     for fold in range(FOLDS):
         seen, weights = folds != fold, work / f"fold_{fold}.safetensors"
         if not weights.exists():
-            write_checkpoint(seeded_training(spec, window_loss, [*paths[seen]], labels[seen], plan, fold, lambda *_: None), weights)
+            write_checkpoint(
+                seeded_training(spec, window_loss, [*paths[seen]], labels[seen], plan, fold, lambda *_: None), weights
+            )
         model = build(spec, 1).eval()
         model.load_state_dict(read_checkpoint(weights))
         risks[~seen] = predict(model, [*paths[~seen]])[:, 0]

@@ -33,9 +33,11 @@ if TYPE_CHECKING:
     from forewarn.synthetic.demo import run_demo as run_demo
     from forewarn.synthetic.hospital import simulate as simulate
     from forewarn.training.ablation import ablate as ablate
+    from forewarn.training.distillation import distill as distill
     from forewarn.training.importing import import_model as import_model
     from forewarn.training.job import train as train
     from forewarn.training.job import train_challenger as train_challenger
+    from forewarn.training.precision import in_float32 as in_float32
     from forewarn.training.pretraining import pretrain as pretrain
     from forewarn.training.recalibration import recalibrate as recalibrate
     from forewarn_schemas.config import load_settings as load_settings
@@ -56,6 +58,8 @@ _HOMES = {
     "forewarn.synthetic.demo": ("run_demo",),
     "forewarn.synthetic.hospital": ("simulate",),
     "forewarn.training.ablation": ("ablate",),
+    "forewarn.training.distillation": ("distill",),
+    "forewarn.training.precision": ("in_float32",),
     "forewarn.training.importing": ("import_model",),
     "forewarn.training.job": ("train", "train_challenger"),
     "forewarn.training.pretraining": ("pretrain",),

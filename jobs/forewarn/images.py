@@ -11,6 +11,7 @@ from PIL import Image
 from forewarn.progress import Progress, silent
 from forewarn_models.bundle import open_bundle
 from forewarn_models.ensemble import Ensemble
+from forewarn_models.golden import check_golden
 from forewarn_models.radiograph import RefusedImageError, fetch, preprocess
 from forewarn_models.radiograph.likeness import thumbnail
 from forewarn_models.serving import cores
@@ -60,6 +61,7 @@ def predict(images: Sequence[Path | str], model: Path | str, progress: Progress 
     if not recipe.networks:
         raise ConfigError(f"The model in {model} reads no images: it scores clinical variables only.")
     ensemble = Ensemble(bundle.path, bundle.manifest, cores())
+    check_golden(bundle.path, ensemble, image_alone=True)
     files, predictions = _files(images), list[Prediction]()
     for file in files:
         try:

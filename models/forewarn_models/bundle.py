@@ -55,6 +55,18 @@ class Trial(Strict):
     kept: bool = False
 
 
+class Gate(Strict):
+    """How far a quicker way of scoring moved the worst of the served risks, on calibration patients."""
+
+    passed: bool
+    why: str
+    exams: int
+    mean_change: float | None = None
+    p99_change: float | None = None
+    auc_drop: float | None = None
+    patches_moved: int | None = None  # exams in which any did
+
+
 class Manifest(Strict):
     recipe: Recipe
     notice: str | None
@@ -62,6 +74,8 @@ class Manifest(Strict):
     units: dict[str, str]
     clinical: Clinical
     members: dict[str, int] = {}  # by network
+    int8: tuple[str, ...] = ()  # the networks that are served so
+    gates: dict[str, Gate] = {}
     scope: Scope | None = None
     fusion: dict[str, Fusion] = {}
     calibrated: bool = True
@@ -107,7 +121,7 @@ class Bundle:
     def version(self) -> str:
         return self.seal.version
 
-    def copy_to(self, target: Path) -> "Bundle":
+    def copy_to(self, target: Path) -> Bundle:
         with building(target) as folder:
             for name in (*self.seal.files, SEAL):
                 shutil.copyfile(self.path / name, folder / name)
@@ -150,14 +164,14 @@ def read_seal(folder: Path) -> Seal:
         if content["format"] > FORMAT:
             raise BundleError(f"{folder} has bundle format {content['format']}; upgrade Forewarn to open it.")
         return Seal.model_validate(content)
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise BundleError(f"{folder} is not a bundle: it has no readable {SEAL}. `forewarn train` makes one.") from None
 
 
 def read_manifest(folder: Path) -> Manifest:
     try:
         return Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         raise BundleError(f"Bundle {folder} has no readable {MANIFEST}; restore it from a copy.") from None
 
 

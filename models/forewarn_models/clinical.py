@@ -58,7 +58,7 @@ class ClinicalModels:
         self._folder, self._spec, self._names, self._targets = folder, spec, names, targets
 
     @cached_property
-    def _boosters(self) -> dict[str, list["Booster"]]:
+    def _boosters(self) -> dict[str, list[Booster]]:
         from lightgbm import Booster  # slow to import, and an image alone never needs it
 
         return {
@@ -71,7 +71,7 @@ class ClinicalModels:
         factors, offsets = np.array([spec.conversions.get(name, (1, 0)) for name in self._names]).T
         inputs = np.where(np.isnan(matrix), [spec.fill.get(n, np.nan) for n in self._names], matrix * factors + offsets)
         options = {"pred_contrib" if by_feature else "raw_score": True, "num_threads": 1}
-        odds = np.mean([np.asarray(b.predict(inputs, **options)) for b in self._boosters[target]], axis=0)  # type: ignore[arg-type]
+        odds = np.array([b.predict(inputs, **options) for b in self._boosters[target]]).mean(axis=0)  # type: ignore[arg-type]
         if spec.logistic:
             terms = spec.logistic[target].contributions(inputs)
             odds += spec.logistic_share * ((terms if by_feature else terms.sum(axis=1)) - odds)

@@ -26,7 +26,11 @@ def graph_hashes(bundle: Bundle) -> dict[str, str]:
     views = recipe.augmentation.model_dump() if recipe.augmentation.at_test > 1 else None
     parts: dict[str, object] = {PIXELS: manifest.scope.template} if manifest.scope else {}
     for name, spec in recipe.networks.items():
-        files = (file for member in range(manifest.members[name]) for file in graph_files(name, member, spec))
+        files = (
+            file
+            for member in range(manifest.members[name])
+            for file in graph_files(name, member, spec, int8=name in manifest.int8)
+        )
         parts[name] = [views, spec.patches, *(bundle.seal.files[file] for file in files)]
     return {name: digest([READER_VERSION, recipe.preprocessing.model_dump(), part]) for name, part in parts.items()}
 
@@ -35,7 +39,7 @@ def fuse(manifest: Manifest, images: Mapping[str, Floats], clinical: Floats) -> 
     """`risk_*` and its parts `gmic_*` and `gbm_*` per target, and `curve_*` per hour. Absent inputs are NaN."""
     recipe, imputed = manifest.recipe, np.isnan(clinical[:, 0])
     fusions = [manifest.fusion[target.name] for target in recipe.targets]
-    image = images["gmic"] if recipe.gmic else np.zeros(clinical.shape)
+    image = images["gmic"][:, : len(fusions)] if recipe.gmic else np.zeros(clinical.shape)
     clinical = np.where(np.isnan(clinical), [fusion.imputed_clinical for fusion in fusions], clinical)
     risks = [fusion.risk(image[:, i], clinical[:, i], imputed) for i, fusion in enumerate(fusions)]
     parts = {"risk": never_falling(np.stack(risks, axis=1), recipe.targets), "gmic": image, "gbm": clinical}
@@ -45,12 +49,16 @@ def fuse(manifest: Manifest, images: Mapping[str, Floats], clinical: Floats) -> 
         for i, target in enumerate(recipe.targets)
         if recipe.gmic or part != "gmic"
     }
-    return named | {target.name: images["drc"][:, i] for i, target in enumerate(recipe.curve_targets)}
+    return named | {
+        name: images[network][:, i] for network, names in image_columns(recipe).items() for i, name in enumerate(names)
+    }
 
 
 def image_columns(recipe: Recipe) -> dict[str, list[str]]:
     """Each network's outputs, by their names in a score."""
     names = {"gmic": [f"gmic_{t.name}" for t in recipe.targets], "drc": [t.name for t in recipe.curve_targets]}
+    if "drc" not in recipe.networks:
+        names["gmic"] += names["drc"]
     return {network: names[network] for network in recipe.networks}
 
 
@@ -77,10 +85,11 @@ class Ensemble:
             return Reading(figures, _NOTHING, _NOTHING, np.empty((0, 2), np.int64), _NOTHING)
         if name not in self._committees:
             spec, numbers = manifest.recipe.networks[name], range(manifest.members[name])
-            members = [ServedNetwork(self._folder, name, number, spec, self._threads) for number in numbers]
-            self._committees[name] = Committee(
-                members, manifest.recipe.augmentation, manifest.recipe.preprocessing.framing == "released"
-            )
+            members = [
+                ServedNetwork(self._folder, name, number, spec, self._threads, int8=name in manifest.int8)
+                for number in numbers
+            ]
+            self._committees[name] = Committee(members, manifest.recipe)
         return self._committees[name].read(tensor)
 
     def check_scope(self, figures: NDArray[np.float32]) -> None:

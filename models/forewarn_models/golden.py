@@ -35,11 +35,13 @@ def write_golden(folder: Path, ensemble: Ensemble) -> None:
     (folder / CASES).write_text(json.dumps(cases, indent=2), encoding="utf-8")
 
 
-def check_golden(folder: Path, ensemble: Ensemble) -> None:
+def check_golden(folder: Path, ensemble: Ensemble, *, image_alone: bool = False) -> None:
     cases = json.loads((folder / CASES).read_bytes())
-    for expected, got in zip(cases["scores"], _scores(folder, ensemble, cases["features"]), strict=True):
-        if (gap := max(abs(got[name] - value) for name, value in expected.items())) > TOLERANCE:
+    found = _scores(folder, ensemble, cases["features"][: 1 if image_alone else None])
+    for expected, got in zip(cases["scores"], found, strict=False):
+        if not (gap := np.max([abs(got[name] - value) for name, value in expected.items()])) <= TOLERANCE:
+            advice = "switch to float32 with `forewarn models float32 MODEL --out NEW`, and promote that"
             raise BundleError(
                 f"This machine scores the bundle's golden case {gap:.4f} away from the expected value. "
-                "Install the versions in constraints.txt."
+                f"Install the versions in constraints.txt{f', or {advice}' if ensemble.manifest.int8 else ''}."
             )

@@ -32,4 +32,4 @@ def news2(features: Mapping[str, Floats]) -> Floats:
             for name, (edges, scores, decimals) in PARTS.items()
         ]
     )
-    return np.where(np.isnan(points).all(axis=0), np.nan, np.nansum(points, axis=0))
+    return np.asarray(np.where(np.isnan(points).all(axis=0), np.nan, np.nansum(points, axis=0)))

@@ -20,3 +20,7 @@ def locate_patches(saliency: NDArray[np.float32], count: int, patch_size: int) -
         corner[:] = row, column = np.unravel_index(sums.argmax(), sums.shape)
         remaining[row : row + cells, column : column + cells] = 0
     return corners * STRIDE
+
+
+def cut_patches(image: NDArray[np.float32], corners: NDArray[np.int64], side: int) -> NDArray[np.float32]:
+    return np.stack([image[row : row + side, column : column + side] for row, column in corners])

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 from numpy.typing import NDArray
 
 from forewarn_models.fusion import risk_curve
-from forewarn_models.patches import locate_patches
+from forewarn_models.patches import cut_patches, locate_patches
 from forewarn_models.radiograph.augmentation import views
 from forewarn_models.radiograph.tensor import network_input
-from forewarn_schemas.recipe import Augmentation, CurveNetwork, Network
+from forewarn_models.sessions import open_session
+from forewarn_schemas.recipe import CurveNetwork, Network, Recipe
+
+INT8 = "int8"
 
 
 @dataclass(frozen=True)
@@ -27,27 +29,20 @@ class Reading:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
-def graph_files(name: str, member: int, spec: Network) -> list[str]:
+def graph_files(name: str, member: int, spec: Network, *, int8: bool = False) -> list[str]:
     graphs = ("global", "local") if spec.architecture == "gmic" else ("global",)
-    return [f"{name}_{member}_{graph}.onnx" for graph in graphs]
+    return [f"{name}_{member}_{graph}{f'_{INT8}' * int8}.onnx" for graph in graphs]
 
 
 class ServedNetwork:
-    def __init__(self, folder: Path, name: str, member: int, spec: Network, threads: int) -> None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.inter_op_num_threads = 1
-        options.log_severity_level = 3
-        # Sessions take turns; an idle one must not spin on the cores that the next one needs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+    def __init__(
+        self, folder: Path, name: str, member: int, spec: Network, threads: int, *, int8: bool = False
+    ) -> None:
         self.spec = spec
-        self._sessions = [
-            ort.InferenceSession(folder / file, options, providers=["CPUExecutionProvider"])
-            for file in graph_files(name, member, spec)
-        ]
+        self._sessions = [open_session(folder / file, threads) for file in graph_files(name, member, spec, int8=int8)]
 
     def read(self, image: NDArray[np.float32]) -> Reading:
         saliency, pooled, *plain = self._sessions[0].run(None, {"image": image[None, None]})
@@ -55,7 +50,7 @@ class ServedNetwork:
             return Reading(plain[0][0], pooled[0], saliency[0], np.empty((0, 2), np.int64), np.empty(0, np.float32))
         side = self.spec.patch_size
         corners = locate_patches(saliency[0], self.spec.patches, side)
-        patches = np.stack([image[row : row + side, column : column + side] for row, column in corners])
+        patches = cut_patches(image, corners, side)
         outputs, attention = self._sessions[1].run(None, {"patches": patches[None], "pooled": pooled})
         return Reading(outputs[0], pooled[0], saliency[0], corners, attention[0])
 
@@ -65,17 +60,17 @@ class Committee:
     """The members of one network, averaged over the views of an image."""
 
     members: list[ServedNetwork]
-    augmentation: Augmentation
-    subsampled: bool  # a smaller network takes every n-th pixel, as the released DRC does
+    recipe: Recipe
 
     def read(self, tensor: NDArray[np.uint16]) -> Reading:
         """Saliency is the members' mean on the unchanged image. The patches and pooled features are the first's."""
         spec = self.members[0].spec
-        step = len(tensor) // spec.size if self.subsampled else 1
-        images = views(network_input(tensor[::step, ::step], spec.size), self.augmentation)
+        # The released DRC takes every second pixel.
+        step = len(tensor) // spec.size if self.recipe.preprocessing.framing == "released" else 1
+        images = views(network_input(tensor[::step, ::step], spec.size), self.recipe.augmentation)
         readings = [member.read(image) for image in images for member in self.members]
         outputs = np.array([reading.outputs for reading in readings], dtype=np.float64)
-        if isinstance(spec, CurveNetwork):
-            outputs = risk_curve(outputs)[:, : len(spec.hours)]
+        risks = 0 if isinstance(spec, CurveNetwork) else len(self.recipe.targets)
+        outputs = np.hstack([outputs[:, :risks], risk_curve(outputs[:, risks:])[:, : len(self.recipe.curve_targets)]])
         saliency = np.mean([reading.saliency for reading in readings[: len(self.members)]], axis=0)
         return replace(readings[0], outputs=outputs.mean(axis=0).astype(np.float32), saliency=saliency)

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -15,9 +15,6 @@ class Strict(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings")
 
 
-Document = TypeVar("Document", bound=BaseModel)
-
-
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -27,7 +24,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not valid UTF-8 TOML: {error}.") from None
 
 
-def validated(model: type[Document], content: dict[str, Any], origin: object) -> Document:
+def validated[Document: BaseModel](model: type[Document], content: dict[str, Any], origin: object) -> Document:
     try:
         return model.model_validate(content)
     except ValidationError as error:

@@ -23,6 +23,7 @@ class Preprocessing(Strict):
     size: int = Field(1024, ge=64, le=4096)
     voi: Literal["table", "window"] = "table"  # which to apply when a file holds both
     framing: Literal["crop", "released"] = "crop"  # the second is for the paper's released checkpoints
+    halve_jpeg2000: bool = False  # decode large ones at half size, if that passes its gate
 
 
 class Augmentation(Strict):
@@ -51,9 +52,12 @@ class Search(Strict):
 
 
 class Network(Strict):
-    """One network and how it is trained. A plain one is its global backbone alone, with no patches."""
+    """One network and how it is trained. A plain one is its global backbone alone, with no patches.
 
-    architecture: Literal["gmic", "plain"] = "gmic"
+    A shared curve is no network of its own, but further outputs of a student's.
+    """
+
+    architecture: Literal["gmic", "plain", "shared"] = "gmic"
     size: PositiveInt = Field(multiple_of=STRIDE)
     global_backbone: str
     local_backbone: str = "resnet18.tv_in1k"
@@ -145,6 +149,7 @@ class Table(Strict):
 class Recipe(Strict):
     name: str
     method: Literal["single", "paper"] = "single"
+    precision: Literal["gated", "float32"] = "gated"  # int8 for each network that passes the gate
     search: Search = Search()
     table: Table = Table()
     seed: int = Field(0, ge=0)
@@ -168,7 +173,7 @@ class Recipe(Strict):
         is_paper = isinstance(content, dict) and content.get("method") == "paper"
         return merged(_PAPER_METHOD, content) if is_paper else content
 
-    def changed(self, changes: dict[str, Any]) -> "Recipe":
+    def changed(self, changes: dict[str, Any]) -> Recipe:
         return validated(Recipe, merged(self.model_dump(), changes), f"Recipe {self.name}")
 
     @property
@@ -183,7 +188,8 @@ class Recipe(Strict):
 
     @property
     def networks(self) -> dict[str, Network]:
-        return {name: network for name, network in (("gmic", self.gmic), ("drc", self.drc)) if network}
+        both = (("gmic", self.gmic), ("drc", self.drc))
+        return {name: network for name, network in both if network and network.architecture != "shared"}
 
     @property
     def curve_targets(self) -> tuple[Target, ...]:
@@ -215,7 +221,7 @@ class Recipe(Strict):
             raise ValueError(f"`table.labels` has {min(unknown)}, which is not a target")
         if self.split.folds and (self.gmic or self.search.configurations or self.split.by == "time"):
             raise ValueError("`split.folds` goes with neither images, a search nor a split by time")
-        if self.drc and not self.gmic:
+        if self.drc and "gmic" not in self.networks:
             raise ValueError("[drc] needs [gmic] beside it")
         if self.gmic and self.points == "labs":
             raise ValueError('`points = "labs"` has no images: extend "clinical" instead')

@@ -21,7 +21,7 @@ class Cases:
     scores: tuple[str, ...]  # the first is under audit, and is never missing
     is_probability: bool = True
 
-    def __getitem__(self, kept: Flags) -> "Cases":
+    def __getitem__(self, kept: Flags) -> Cases:
         return replace(self, rows=self.rows.filter(kept), sample=self.sample[kept])
 
     def numbers(self, column: str) -> Floats:

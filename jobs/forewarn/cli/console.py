@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from forewarn.progress import Progress, log_progress
 
@@ -11,11 +11,10 @@ if TYPE_CHECKING:
     from rich.progress import TaskID
     from rich.table import Table
 
-Parts = Iterator["str | Table"]
-Result = TypeVar("Result")
+type Parts = Iterator[str | Table]
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> "Table":
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> Table:
     from rich import box
     from rich.table import Table
 
@@ -27,7 +26,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns:
     return drawn
 
 
-def emit(result: Result, render: Callable[[Result], Iterable["str | Table"]], json: bool, without: str = "") -> None:
+def emit[Result](
+    result: Result, render: Callable[[Result], Iterable[str | Table]], json: bool, without: str = ""
+) -> None:
     if json:
         from pydantic_core import to_json
 

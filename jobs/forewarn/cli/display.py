@@ -1,7 +1,5 @@
 """Results as people read them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -62,6 +60,9 @@ def training(result: TrainSummary) -> Parts:
     yield _counts(result.counts)
     yield from _set_aside(result.set_aside)
     yield "Patients: " + ", ".join(f"{size.patients:,} {part}" for part, size in result.parts.items() if size.exams)
+    yield from (
+        f"{name}: {'served' if gate.passed else 'not served'}. {gate.why}" for name, gate in result.gates.items()
+    )
     yield f"\nOn {result.tested_on}:"
     parts = list(next(iter(result.held_out.values())).all_exams)
     rows = (

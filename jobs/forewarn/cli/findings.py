@@ -1,7 +1,5 @@
 """What audits and drift reports found, in a terminal."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from forewarn.cli.console import Parts, table

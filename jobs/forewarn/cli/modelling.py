@@ -67,6 +67,40 @@ def recalibrate(
 
 
 @app.command()
+def distill(
+    teacher: Which,
+    out: Out,
+    size: Annotated[
+        int | None, Option(help="The student's resolution.  [default: 512, or the teacher's if less]")
+    ] = None,
+    backbone: Annotated[str | None, Option(help="A timm network.  [default: ResNet-18]")] = None,
+    epochs: Annotated[int | None, Option(help="[default: twice the teacher's]")] = None,
+    table: Table = None,
+    as_of: AsOf = None,
+    config: Config = None,
+    warehouse: Warehouse = None,
+    store: Store = None,
+    timezone: Zone = None,
+    json: Json = False,
+) -> None:
+    """Train a student that gives a model's risks, curve and saliency in one pass."""
+    settings = forewarn.load_settings(config, warehouse=warehouse, store=store, timezone=timezone)
+    with working() as progress:
+        result = forewarn.distill(
+            settings,
+            teacher,
+            out,
+            size=size,
+            backbone=backbone,
+            epochs=epochs,
+            table=table,
+            as_of=as_of,
+            progress=progress,
+        )
+    emit(result, display.training, json)
+
+
+@app.command()
 def pretrain(
     folder: Annotated[Path, Argument(metavar="DIR", help="Labelled images in the ChestX-ray14 layout.")],
     out: Annotated[Path, Option(metavar="FILE", help="A new .safetensors file.")],
@@ -160,6 +194,12 @@ def retire(
         display.decision,
         json,
     )
+
+
+@models.command("float32")
+def in_float32(model: Which, out: Out, config: Config = None, store: Store = None, json: Json = False) -> None:
+    """Make a version of a model without int8, for processors that score it wrongly."""
+    emit(forewarn.in_float32(forewarn.load_settings(config, store=store), model, out), display.training, json)
 
 
 @models.command("import")

@@ -43,7 +43,7 @@ class Series:
     patients: Integers
     rows: Integers  # in the frame
 
-    def __getitem__(self, part: slice) -> "Series":
+    def __getitem__(self, part: slice) -> Series:
         return Series(self.values[part], self.patients[part], self.rows[part])
 
     def __len__(self) -> int:

@@ -18,6 +18,7 @@ from forewarn_schemas.tables import OBSERVATIONS, TABLES
 
 _SCORING_OVERDUE_HOURS = 3
 _MOST_VALUES = 10_000  # of one variable
+_CLOCKS = ("scored_at", "recorded_at", "made_at", "finished_at")
 _WORDS = {"mode": Mode, "status": Status, "label": Label, "part": Part}
 Suite = tuple[str, pd.DataFrame, list[suites.Rule]]
 
@@ -51,7 +52,10 @@ def _ledger_suites(ledger: Ledger, risk: str) -> Iterator[Suite]:
         words = {column: [word.value for word in known] for column, known in _WORDS.items() if column in table.schema}
         risks = {risk: pl.col("outputs").map.get(risk)} if table is SCORES else {}
         columns = dict.fromkeys((*table.key, *words))
-        rows = ledger.scan(table).head(MOST_ROWS).select(*columns, **risks, key=pl.struct(table.key).hash()).collect()
+        stored = ledger.scan(table)
+        if clock := next((name for name in _CLOCKS if name in table.schema), None):
+            stored = stored.top_k(MOST_ROWS, by=clock)
+        rows = stored.head(MOST_ROWS).select(*columns, **risks, key=pl.struct(table.key).hash()).collect()
         if len(rows):
             yield (
                 f"ledger: {table.name}",

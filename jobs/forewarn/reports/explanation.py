@@ -70,7 +70,7 @@ def _image_charts(image: NDArray[np.uint16], reading: Reading, recipe: Recipe, n
     ):
         for panel in (*whole.panels, *maps.panels):
             panel.imshow(image, cmap="gray", extent=extent)
-        for panel, target, saliency in zip(maps.panels, recipe.targets, reading.saliency, strict=True):
+        for panel, target, saliency in zip(maps.panels, recipe.targets, reading.saliency, strict=False):
             heat = panel.imshow(
                 saliency, cmap="inferno", vmin=0, vmax=1, alpha=0.5, extent=extent, interpolation="bilinear"
             )
@@ -80,7 +80,7 @@ def _image_charts(image: NDArray[np.uint16], reading: Reading, recipe: Recipe, n
             zip(patches.panels, np.argsort(-reading.attention), strict=False), start=1
         ):
             row, column = reading.corners[index]
-            panel.imshow(image[row : row + side, column : column + side], cmap="gray", vmin=0, vmax=image.max())
+            panel.imshow(image[row : row + side, column : column + side], cmap="gray", vmin=0, vmax=int(image.max()))
             panel.set_title(f"{number}: attention {reading.attention[index]:.0%}")
             whole.panels[0].add_patch(
                 Rectangle((column, row), side, side, fill=False, edgecolor="#f0e442", clip_on=False)

@@ -31,7 +31,7 @@ def title(code: str) -> str:
     return _TITLES.get(code, code.replace("_", " "))
 
 
-def horizon(target: "Target") -> str:
+def horizon(target: Target) -> str:
     if math.isinf(target.hours):
         return target.name
     return f"{target.hours:g} h" + (f" ({target.name})" if target.name != f"{target.hours:g}" else "")

@@ -61,6 +61,7 @@ class Run:
             self._hour,
             lambda exams: select(exams.join(done, on="exam_id", how="anti")),
             manifest.recipe.triggers(self._settings.dictionary),
+            focused=self.track.mode is Mode.LIVE and not reconcile,
         )
         root = image_root(self._settings)
 
@@ -79,14 +80,16 @@ class Run:
                 eligible = (
                     decided.filter(is_status(Status.ELIGIBLE)).join(images, on="point_id").sort("as_of", "point_id")
                 )
-                done_count = 0
+                dispatcher, done_count = Dispatcher(space, self.ledger, [bundle, *challengers], root), 0
                 for chunk in eligible.iter_slices(self._settings.scoring.commit_every):
                     self._progress("Scoring", done_count, len(eligible))
-                    results = Dispatcher(space, self.ledger, [bundle, *challengers], root).score(chunk)
-                    self._commit(chunk.join(results, on="point_id"), snapshot)
+                    self._commit(chunk.join(dispatcher.score(chunk), on="point_id"), snapshot)
                     done_count += len(chunk)
                     self._progress("Scoring", done_count, len(eligible))
-        return self._finish(snapshot, reconcile)
+        summary = self._finish(snapshot, reconcile)
+        if reconcile or self.track.mode is Mode.BACKFILL:
+            self.ledger.compact()
+        return summary
 
     def _scores_without_status(self) -> pl.DataFrame:
         listed = self.statuses.lazy().filter(is_status(Status.SCORED))

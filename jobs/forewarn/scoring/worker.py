@@ -71,7 +71,7 @@ class Scorer:
     challengers: tuple[Path, ...]
     root: Path
     threads: int
-    stored: "Broadcast[dict[str, StoredOutputs]]"  # by graph hash
+    stored: Broadcast[dict[str, StoredOutputs]]  # by graph hash
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         # A fault here is the deployment's, and fails the task.

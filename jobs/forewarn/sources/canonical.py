@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -17,6 +18,14 @@ from forewarn_schemas.tables import EVENTS, EXAMS, OBSERVATIONS, TABLES, Column,
 
 SUBGROUP = "subgroup_"
 GOOD = pl.col("problem").is_null()
+
+
+@dataclass(frozen=True)
+class Focus:
+    """The rows that a job needs of a long history: all of some patients', and everyone's since a time."""
+
+    patients: pl.Series
+    since: datetime
 
 
 class TableReader:
@@ -39,6 +48,9 @@ class TableReader:
         }
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
+        return self.batches()
+
+    def batches(self, focus: Focus | None = None) -> Iterator[pl.DataFrame]:
         # Checks cover whole files, in bounded pieces: a short tail of a file is too little to judge by itself.
         origin, readable = "", list[pl.DataFrame]()
         for batch in read_batches(self._settings.warehouse, self._table, self._mapping):
@@ -46,7 +58,7 @@ class TableReader:
                 self._check(origin, readable)
                 origin, readable = batch.origin, []
                 self._check_header(batch)
-            rows, checks = self._parse(batch.rows)
+            rows, checks = self._parse(self._within(batch.rows, focus) if focus else batch.rows)
             readable += [checks.with_columns(row=True), pl.select(row=pl.repeat(False, batch.malformed))]
             self.set_aside.update(
                 dict(rows["problem"].drop_nulls().value_counts().rows()), malformed_row=batch.malformed
@@ -56,6 +68,17 @@ class TableReader:
 
     def whole(self) -> pl.DataFrame:
         return pl.concat(self, how="diagonal")
+
+    def _within(self, raw: pl.DataFrame, focus: Focus) -> pl.DataFrame:
+        """The rows that are passed over still show the order of day and month, and the decimal mark."""
+        if self._values:
+            self._values.learn_mark(raw)
+        old = ~as_text(raw["patient_id"]).is_in(focus.patients.implode()).fill_null(False)
+        since = focus.since - timedelta(hours=self._mapping.delay_hours)
+        for name in (name for name in ("occurred_at", "available_at") if name in raw):
+            cells = raw[name] if raw[name].dtype.is_temporal() else as_text(raw[name])
+            old &= (self._times[name].spans(cells)["latest"] < since).fill_null(cells.is_null())
+        return raw.filter(~old)
 
     def _check_header(self, batch: RawBatch) -> None:
         if missing := expectations.missing_columns(self._table, batch.rows.columns):
@@ -68,6 +91,8 @@ class TableReader:
         if not pieces:
             return
         readable = pl.concat(pieces, how="diagonal").fill_null(True)
+        if all(cells.all() for cells in readable):
+            readable = readable.head(1)  # it stands for the rest
         for name in expectations.broken_columns(readable.to_pandas(), self._settings.source.max_bad_share):
             count = f"{(~readable[name]).sum():,} of {len(readable):,} rows"
             if name == "row":

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import polars as pl
 
-from forewarn.sources.canonical import GOOD, TableReader, set_aside_counts, table_readers
+from forewarn.sources.canonical import GOOD, Focus, TableReader, set_aside_counts, table_readers
 from forewarn.sources.feeds import ceil_hour
 from forewarn.sources.history import History, known_by, read_history
-from forewarn_schemas.config import Feed, Settings
+from forewarn_schemas.config import STALE_AFTER_HOURS, Feed, Settings
+from forewarn_schemas.errors import BrokenTableError
 from forewarn_schemas.variables import Kind, names_of
 
 OBSERVATION_FEEDS: dict[Feed, Kind] = {"vitals": Kind.VITAL, "labs": Kind.LAB, "tests": Kind.TEST}
@@ -23,7 +24,7 @@ class Snapshot(History):
     selected: pl.DataFrame  # the exams to decide
     bad_exams: pl.DataFrame  # selected exams that have an id but no usable row
     exam_ids: pl.Series  # of every exam considered by `as_of`
-    set_aside: dict[str, dict[str, int]]  # table -> problem -> rows, over the whole source
+    set_aside: dict[str, dict[str, int]]  # table -> problem -> rows, of those that were read
     unmapped_observations: int
     approximate: bool
 
@@ -33,24 +34,36 @@ def read_snapshot(
     as_of: datetime,
     select: Callable[[pl.DataFrame], pl.DataFrame] = lambda exams: exams,
     triggers: Sequence[str] = (),
+    *,
+    focused: bool = False,
+    on_work: Callable[[int], object] = lambda exams: None,
 ) -> Snapshot:
     """Check every table, and keep what was known at `as_of`. `select` narrows the exams, bad ones included.
 
-    With `triggers`, each hour in which a patient has a new result of one of them stands in for an exam.
+    With `triggers`, each hour in which a patient has a new result of one of them stands in for an exam. If `focused`,
+    other patients' old observations are passed over. `on_work` hears how many exams are selected, as soon as any are.
     """
     readers = table_readers(settings)
-    batches: Iterable[pl.DataFrame] = _known_observations(readers["observations"], as_of)
     if triggers:
-        batches = list(batches)
+        batches: Iterable[pl.DataFrame] = list(_known_observations(readers["observations"], as_of))
         exams = _lab_rounds(pl.concat(batches), triggers)
     else:
         exams = _one_row_per_exam(readers["exams"].whole(), readers["exams"])
     exams = exams.filter((pl.col("considered_at") <= as_of).fill_null(True))
     chosen = select(exams)
     selected = chosen.filter(GOOD)
+    if len(selected):
+        on_work(len(selected))
     history = read_history(readers, settings.source, as_of, selected["patient_id"])
     wanted = pl.col("patient_id").is_in(selected["patient_id"].unique().implode())
 
+    if focused and not triggers:
+        try:
+            batches = list(_known_observations(readers["observations"], as_of, _focus(settings, selected, as_of)))
+        except BrokenTableError:  # a few patients' bad rows can be a large share of so few, so the whole table decides
+            readers["observations"], focused = table_readers(settings)["observations"], False
+    if not (focused or triggers):
+        batches = _known_observations(readers["observations"], as_of)
     observations = []
     for rows in batches:
         for feed, kind in OBSERVATION_FEEDS.items():
@@ -68,8 +81,15 @@ def read_snapshot(
     )
 
 
-def _known_observations(reader: TableReader, as_of: datetime) -> Iterator[pl.DataFrame]:
-    return (batch.filter(known_by(as_of)).select(_OBSERVATION_COLUMNS) for batch in reader)
+def _focus(settings: Settings, selected: pl.DataFrame, as_of: datetime) -> Focus:
+    """Far enough back to tell, for any hour at which these exams are decided, whether a feed was stale."""
+    limits = STALE_AFTER_HOURS | settings.source.stale_after_hours
+    reach = timedelta(hours=1 + max(limits[feed] for feed in OBSERVATION_FEEDS))
+    return Focus(selected["patient_id"].unique(), (selected.select(pl.min("considered_at")).item() or as_of) - reach)
+
+
+def _known_observations(reader: TableReader, as_of: datetime, focus: Focus | None = None) -> Iterator[pl.DataFrame]:
+    return (batch.filter(known_by(as_of)).select(_OBSERVATION_COLUMNS) for batch in reader.batches(focus))
 
 
 def _lab_rounds(observations: pl.DataFrame, triggers: Sequence[str]) -> pl.DataFrame:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from forewarn_models.radiograph import RefusedImageError, fetch
 from forewarn_schemas.config import Settings
@@ -17,11 +16,10 @@ MAX_FILES = 64
 _STILL_ARRIVING_SECONDS = 120
 _NOT_IMAGES = ("dicomdir", "thumbs.db", "desktop.ini")
 _DAMAGED = (Reason.CUT_SHORT, Reason.UNREADABLE)
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Study(Generic[Result]):
+class Study[Result]:
     usable: dict[str, Result]  # by checksum, so a copy of an image counts once
     skipped: list[Reason]
 
@@ -56,7 +54,7 @@ def _files(root: Path, reference: str) -> list[Path]:
     return sorted(files)
 
 
-def read_study(root: Path, references: Sequence[str], use: Callable[[str, bytes], Result]) -> Study[Result]:
+def read_study[Result](root: Path, references: Sequence[str], use: Callable[[str, bytes], Result]) -> Study[Result]:
     """Give each file's checksum and content to `use`, which may refuse it."""
     usable: dict[str, Result] = {}
     skipped = []
@@ -66,7 +64,7 @@ def read_study(root: Path, references: Sequence[str], use: Callable[[str, bytes]
         except RefusedImageError as refusal:
             skipped.append(refusal.reason)
             continue
-        except (OSError, ValueError):
+        except OSError, ValueError:
             skipped.append(Reason.IMAGE_MISSING)
             continue
         for file in files:

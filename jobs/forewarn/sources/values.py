@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from forewarn.sources.cells import plain_word
+from forewarn.sources.cells import as_text, plain_word
 from forewarn.sources.numbers import NumberReader
 from forewarn_schemas.config import Source
 from forewarn_schemas.tables import CANCELLED, CANCELLED_SPELLINGS
@@ -69,6 +69,10 @@ class ValueReader:
         """The rows whose code is in the dictionary, and those that lack one. A warehouse holds many other codes."""
         coded = rows.with_columns(pl.col("code").str.to_lowercase()).join(self._codes, on="code", how="left")
         return coded.filter(pl.col("variable").is_not_null() | pl.col("code").is_null())
+
+    def learn_mark(self, raw: pl.DataFrame) -> None:
+        pairs = raw.select("code", "value").unique()
+        self._numbers(self.known(pl.DataFrame(map(as_text, pairs)))["value"].unique())
 
     def read(self, rows: pl.DataFrame) -> pl.DataFrame:
         """`value` in the variable's own unit, `cancelled`, and a `value_problem` for rows to set aside."""

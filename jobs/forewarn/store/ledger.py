@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -17,6 +18,8 @@ from forewarn_schemas.errors import BundleError, ConfigError
 
 FORMAT = 1
 _MARKER = "store.json"
+_FILE_BYTES = 16 << 20
+_MOST_SMALL_FILES = 32
 
 
 class Ledger:
@@ -92,6 +95,16 @@ class Ledger:
         return self.append(
             table, lambda stored: distinct.join(stored.select(table.key), on=table.key, how="anti").collect()
         )
+
+    def compact(self) -> None:
+        """Merge the small files that hourly commits leave. Replaced ones stay a week, for readers that hold them."""
+        for table in LEDGER.values() if self.exists else ():
+            delta = DeltaTable(self._tables / table.name)
+            sizes = pl.DataFrame(delta.get_add_actions())["size_bytes"]
+            if (sizes < _FILE_BYTES // 2).sum() > _MOST_SMALL_FILES:
+                with suppress(CommitFailedError):  # another writer was first, and a later run will do it
+                    delta.optimize.compact(target_size=_FILE_BYTES)
+                    delta.vacuum(dry_run=False)
 
     def keep(self, bundle: Bundle) -> Bundle:
         """The store's own copy of `bundle`, so that every score's model stays at hand."""

@@ -33,7 +33,7 @@ class Roles:
     challengers: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, log: pl.LazyFrame) -> "Roles":
+    def of(cls, log: pl.LazyFrame) -> Roles:
         roles = cls()
         for action, version in log.sort("sequence").select("action", "model_version").collect().rows():
             roles.challengers = [other for other in roles.challengers if other != version] + [version] * (
@@ -81,7 +81,7 @@ def check_serves(bundle: Bundle, settings: Settings) -> Bundle:
     return bundle
 
 
-def _find(ledger: Ledger, model: Path | str) -> Bundle:
+def find_model(ledger: Ledger, model: Path | str) -> Bundle:
     """A bundle's folder, or the start of a version in the store."""
     if Path(model).is_dir():
         return open_bundle(model)
@@ -118,7 +118,7 @@ def promote(
     from forewarn_models.golden import check_golden
 
     ledger = Ledger(settings.store.path)
-    bundle = check_serves(_find(ledger, model), settings)
+    bundle = check_serves(find_model(ledger, model), settings)
     if not bundle.manifest.calibrated:
         raise ConfigError(
             "This model's outputs are not probabilities: backfill with it, then run `forewarn recalibrate`."
@@ -153,7 +153,7 @@ def shadow(
 ) -> Decision:
     """Have the hourly job score with a model too. Its scores reach audits, and never the worklist."""
     ledger = Ledger(settings.store.path)
-    bundle = check_serves(_find(ledger, model), settings)
+    bundle = check_serves(find_model(ledger, model), settings)
 
     def version(roles: Roles) -> str:
         if roles.champions[-1:] == [bundle.version]:

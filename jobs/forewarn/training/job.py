@@ -1,9 +1,9 @@
 """`forewarn train`."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -16,12 +16,15 @@ from forewarn.training.material import Material, as_exams
 from forewarn.training.pretraining import check_starts, with_checkpoints
 from forewarn.training.sealing import record, reference_rows, seal
 from forewarn.training.workshop import check_libraries, check_new, first_as_of, workshop
-from forewarn_models.bundle import Bundle, HeldOut, Manifest, PartSize
+from forewarn_models.bundle import Bundle, Gate, HeldOut, Manifest, PartSize
 from forewarn_models.clinical import Clinical
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError
 from forewarn_schemas.recipe import DEFAULT_RECIPE, Recipe, load_recipe
 from forewarn_schemas.statuses import Part, Status
+
+if TYPE_CHECKING:
+    from forewarn_models.training.fit import Fitted
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,14 @@ class TrainSummary:
     counts: dict[str, int]  # of all exams; those used are "eligible"
     set_aside: dict[str, dict[str, int]]
     parts: dict[Part, PartSize]
+    gates: dict[str, Gate]
     tested_on: str
     held_out: dict[str, HeldOut]
 
     @classmethod
-    def of(cls, bundle: Bundle, path: Path, set_aside: dict[str, dict[str, int]] | None = None) -> "TrainSummary":
+    def of(cls, bundle: Bundle, path: Path, set_aside: dict[str, dict[str, int]] | None = None) -> TrainSummary:
         about = bundle.manifest
-        source, figures = about.provenance["Source"], (about.parts, about.tested_on, about.held_out)
+        source, figures = about.provenance["Source"], (about.parts, about.gates, about.tested_on, about.held_out)
         return cls(path, path / CARD, bundle.version, about.notice, source, about.cohort, set_aside or {}, *figures)
 
 
@@ -77,37 +81,54 @@ def train(
     check_libraries()
     changes: dict[str, Any] = {"method": method} if method else {}
     plan = load_recipe(recipe, changes | ({} if budget is None else {"search": {"configurations": budget}}))
+    if plan.drc and "drc" not in plan.networks:
+        raise ConfigError("A shared curve is a student's: make one with `forewarn distill`.")
     check_starts(plan)
+    from forewarn_models.training.fit import fit_parts
+
     with workshop(target) as work:
         material = gather(settings, plan, table, as_of, work, progress)
         plan, described = with_checkpoints(material.recipe, work, settings.spark, progress)
-        draft = Manifest(
-            recipe=plan,
-            notice=material.notice,
-            features=tuple(material.features),
-            units=material.units,
-            clinical=Clinical(),
-            scope=material.scope,
-            cohort=material.counts,
-            provenance=material.provenance,
+        draft, exams = (
+            draft_of(material, plan, folder := work / "bundle"),
+            as_exams(material.rows, plan, material.features),
         )
-        from forewarn_models.training.fit import fit_parts
+        fitted = fit_parts(folder, work, draft, exams, material.clinical, progress)
+        recorded = fitted.manifest.recipe.model_copy(update=dict(described.networks))
+        fitted = replace(fitted, manifest=fitted.manifest.model_copy(update={"recipe": recorded}))
+        return finish(settings, material, fitted, folder, target, from_table=table is not None)
 
-        shutil.rmtree(folder := work / "bundle", ignore_errors=True)
-        folder.mkdir()
-        fitted = fit_parts(
-            folder, work, draft, as_exams(material.rows, plan, material.features), material.clinical, progress
+
+def draft_of(material: Material, recipe: Recipe, folder: Path) -> Manifest:
+    """What is known before any part is fitted. `folder` is made empty for the parts."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    return Manifest(
+        recipe=recipe,
+        notice=material.notice,
+        features=tuple(material.features),
+        units=material.units,
+        clinical=Clinical(),
+        scope=material.scope,
+        cohort=material.counts,
+        provenance=material.provenance,
+    )
+
+
+def finish(
+    settings: Settings, material: Material, fitted: Fitted, folder: Path, target: Path, *, from_table: bool
+) -> TrainSummary:
+    bundle, ledger, rows = seal(folder, fitted.manifest), Ledger(settings.store.path), material.rows
+    if not from_table:
+        used = reference_rows(rows, bundle.manifest, fitted.scores, fitted.pooled)
+        others = material.unused.filter(
+            is_status(Status.EXCLUDED, Status.QUARANTINED), pl.col("occurred_at") <= rows["occurred_at"].max()
         )
-        bundle = seal(folder, fitted.manifest.model_copy(update={"recipe": described}))
-        if table is None:
-            used = reference_rows(material.rows, bundle.manifest, fitted.scores, fitted.pooled)
-            others = material.unused.filter(
-                is_status(Status.EXCLUDED, Status.QUARANTINED), pl.col("occurred_at") <= used["occurred_at"].max()
-            ).select("point_id", "patient_id", "occurred_at", "as_of", "status", "reason")
-            record(Ledger(settings.store.path), bundle, used, pl.concat([used, others], how="diagonal_relaxed"))
-        elif plan.fits_warehouse and not material.rows["patient_id"].equals(material.rows["point_id"]):
-            record(Ledger(settings.store.path), bundle, material.rows, None)
-        folder.rename(target)
+        others = others.select("point_id", "patient_id", "occurred_at", "as_of", "status", "reason")
+        record(ledger, bundle, rows, pl.concat([used, others], how="diagonal_relaxed"))
+    elif material.recipe.fits_warehouse and not rows["patient_id"].equals(rows["point_id"]):
+        record(ledger, bundle, rows, None)
+    folder.rename(target)
     return TrainSummary.of(bundle, target, material.set_aside)
 
 

@@ -72,6 +72,9 @@ def as_exams(rows: pl.DataFrame, recipe: Recipe, features: Sequence[str]) -> Exa
         tensors=[[Path(path) for path in paths] for paths in rows["tensors"].to_list()]
         if has_images
         else [[]] * len(rows),
+        halved=[list(map(Path, paths or ())) for paths in rows["halved"].to_list()]
+        if "halved" in rows
+        else [[]] * len(rows),
         curve_labels=labels_of(rows, recipe.curve_targets if has_images else ()),
     )
 
@@ -89,7 +92,8 @@ def prepare(
     unused = [rows.filter(~labelled).with_columns(status=pl.lit("no mature label"), reason=pl.lit(None, pl.String))]
     rows, scope = _with_parts(rows.filter(labelled), recipe), None  # refuses too few events before any image is opened
     if recipe.networks:
-        read = with_tensors(rows, root, work, recipe.preprocessing, spark, progress)
+        exact = recipe.preprocessing.model_copy(update={"halve_jpeg2000": False})
+        read = with_tensors(rows, root, work, exact, spark, progress)
         rows = _with_parts(read.filter(pl.col("refusal").is_null()), recipe)
         paths = rows.filter(part=Part.CALIBRATION.value)["tensors"].explode()
         scope = Scope.of([thumbnail(np.load(path)) for path in paths.gather_every(len(paths) // _SCOPE_IMAGES + 1)])
@@ -97,6 +101,19 @@ def prepare(
         refused = pl.concat([read, rows], how="diagonal").drop_nulls("refusal")
         unused.append(refused.with_columns(status=pl.lit(Status.QUARANTINED.value), reason="refusal"))
         rows = rows.filter(pl.col("refusal").is_null())
+        is_jpeg2000 = pl.col("headers").map.get("encoding").str.starts_with("JPEG 2000")
+        if recipe.preprocessing != exact and len(
+            some := rows.filter(is_jpeg2000, pl.col("part") != Part.DEVELOPMENT.value)
+        ):
+            again = with_tensors(
+                some.select("point_id", "images", kept="tensors"), root, work, recipe.preprocessing, spark, progress
+            )
+            halved = [
+                [path for path in new if Path(path).name in {Path(k).name for k in kept}]
+                for new, kept in again.select("tensors", "kept").rows()
+            ]
+            again = again.select("point_id", halved=pl.Series(halved, dtype=pl.List(pl.String)))
+            rows = rows.join(again, on="point_id", how="left", maintain_order="left")
     overlap = rows.filter(part="").with_columns(status=pl.lit("in the test period"), reason=pl.lit(None, pl.String))
     return rows.filter(pl.col("part") != ""), pl.concat([*unused, overlap], how="diagonal"), scope
 

@@ -39,11 +39,11 @@ def describe(content: bytes) -> dict[str, str]:
     return {"encoding": "PNG or JPEG file"} if _is_picture(content) else describe_dicom(content)
 
 
-def _decode(content: bytes, voi: str) -> Raster:
+def _decode(content: bytes, voi: str, least_side: int | None) -> Raster:
     if not content:
         raise RefusedImageError(Reason.CUT_SHORT, "the file is empty")
     try:
-        return read_picture(content) if _is_picture(content) else read_dicom(content, voi)
+        return read_picture(content) if _is_picture(content) else read_dicom(content, voi, least_side)
     except RefusedImageError:
         raise
     except Exception as error:  # Parsers raise many kinds, and their messages can quote a patient's details.
@@ -55,16 +55,17 @@ class Radiograph:
     """One file, decoded at most once however many models read it."""
 
     content: bytes
-    _rasters: dict[str, Raster] = field(default_factory=dict)
+    _rasters: dict[tuple[str, int | None], Raster] = field(default_factory=dict)
     _tensors: dict[Preprocessing, NDArray[np.uint16]] = field(default_factory=dict)
 
     def tensor(self, preprocessing: Preprocessing) -> NDArray[np.uint16]:
         if preprocessing not in self._tensors:
-            if (voi := preprocessing.voi) not in self._rasters:
-                self._rasters[voi] = _decode(self.content, voi)
-            tensor = to_tensor(self._rasters[voi], preprocessing.size)
+            way = (preprocessing.voi, preprocessing.size if preprocessing.halve_jpeg2000 else None)
+            if way not in self._rasters:
+                self._rasters[way] = _decode(self.content, *way)
+            tensor = to_tensor(self._rasters[way], preprocessing.size)
             if preprocessing.framing == "released":
-                tensor = to_released_tensor(self._rasters[voi], preprocessing.size, _is_picture(self.content))
+                tensor = to_released_tensor(self._rasters[way], preprocessing.size, _is_picture(self.content))
             self._tensors[preprocessing] = tensor
         return self._tensors[preprocessing]
 

@@ -1,11 +1,13 @@
 """Pixel data to 16-bit words. Each transfer syntax has one decoder, whatever else is installed."""
 
 from collections.abc import Callable
+from io import BytesIO
 from typing import Any
 
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.encaps import generate_frames
 
@@ -27,11 +29,15 @@ _CODESTREAMS: dict[str, str] = {
     uid.HTJ2KLosslessRPCL: "htj2k_decode",
     uid.HTJ2K: "jpeg2k_decode",
 }
+_JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000)
 _LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
 
 
-def decode(dataset: Dataset) -> NDArray[np.uint16]:
-    """The pixels' bits. Sign and unused bits are left to `greyscale.stored_values`."""
+def decode(dataset: Dataset, least_side: int | None = None) -> NDArray[np.uint16]:
+    """The pixels' bits. Sign and unused bits are left to `greyscale.stored_values`.
+
+    With `least_side`, JPEG 2000 comes at half size if that leaves so many pixels.
+    """
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax in uid.UncompressedTransferSyntaxes:
         order = ">" if syntax == uid.ExplicitVRBigEndian else "<"
@@ -43,7 +49,7 @@ def decode(dataset: Dataset) -> NDArray[np.uint16]:
         content = imagecodecs.dicomrle_decode(_frame(dataset), f"<u{dataset.BitsAllocated // 8}")
         pixels = _from_bytes(content, dataset, "<")
     elif syntax in _CODESTREAMS:
-        pixels = _from_codestream(_frame(dataset), dataset, syntax)
+        pixels = _from_codestream(_frame(dataset), dataset, syntax, least_side)
     else:
         raise RefusedImageError(Reason.UNSUPPORTED_ENCODING, f"TransferSyntaxUID is {uid.UID(syntax).name}")
     return pixels.astype(np.uint16, copy=False)
@@ -65,13 +71,17 @@ def _from_bytes(content: bytes | bytearray, dataset: Dataset, order: str) -> NDA
     return np.frombuffer(content, f"{order}u{width}", count).reshape(dataset.Rows, dataset.Columns)
 
 
-def _from_codestream(frame: bytes, dataset: Dataset, syntax: str) -> NDArray[Any]:
+def _from_codestream(frame: bytes, dataset: Dataset, syntax: str, least_side: int | None) -> NDArray[Any]:
     # The decoders accept a stream that stops early, and invent the rest.
     if _END_MARKER not in frame.rstrip(b"\x00")[-_END_PADDING:]:
         raise RefusedImageError(Reason.CUT_SHORT, "the compressed image has no end marker")
     decoder: Callable[[bytes], NDArray[Any]] = getattr(imagecodecs, _CODESTREAMS[syntax])
-    pixels = decoder(frame)
-    if pixels.shape != (dataset.Rows, dataset.Columns) or pixels.itemsize > 2:
+    halved = least_side is not None and syntax in _JPEG_2000 and _halves(frame, dataset, least_side)
+    pixels = _half_size(frame) if halved else decoder(frame)
+    if (
+        pixels.shape != tuple(-(-side // (1 + halved)) for side in (dataset.Rows, dataset.Columns))
+        or pixels.itemsize > 2
+    ):
         raise RefusedImageError(
             Reason.CONTRADICTORY, f"the compressed image is {pixels.shape}, not {dataset.Rows, dataset.Columns}"
         )
@@ -86,6 +96,22 @@ def _from_codestream(frame: bytes, dataset: Dataset, syntax: str) -> NDArray[Any
         if found > greatest:
             pixels = np.minimum(pixels, greatest)
     return pixels
+
+
+def _halves(frame: bytes, dataset: Dataset, least_side: int) -> bool:
+    """Only an unsigned image with a lower resolution in it (T.800 A.5.1, A.6.1), and with no padding to be blurred."""
+    if not frame.startswith(b"\xff\x4f\xff\x51") or frame[45:47] != b"\xff\x52" or not frame[54] or any(frame[16:24]):
+        return False
+    plain = frame[42] < 16 and not dataset.get("PixelRepresentation") and "PixelPaddingValue" not in dataset
+    return plain and min(dataset.Rows, dataset.Columns) >= 2 * least_side
+
+
+def _half_size(frame: bytes) -> NDArray[Any]:
+    image: Any = Image.open(BytesIO(frame), formats=["JPEG2000"])
+    image.reduce = 1
+    image.load()
+    pixels = np.asarray(image)
+    return np.asarray(pixels >> (8 * pixels.itemsize - frame[42] - 1))  # Pillow fills the word from its top
 
 
 def check_jpeg_filler(pixels: NDArray[Any]) -> None:

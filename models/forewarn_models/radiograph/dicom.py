@@ -19,7 +19,7 @@ _GROUP_STARTS = (b"\x02\x00", b"\x08\x00")  # how a file saved without its pream
 
 @contextmanager
 def hushed() -> Iterator[None]:
-    """pydicom warns of malformed values by quoting them, identifiers included. Threads need one of these around them."""
+    """pydicom warns of malformed values by quoting them, identifiers included. Threads need this around them all."""
     with warnings.catch_warnings(action="ignore"), pydicom.config.disable_value_validation():
         yield
 
@@ -34,7 +34,7 @@ def _parsed(content: bytes, *, header_only: bool = False) -> Iterator[Dataset]:
         yield dataset
 
 
-def read_dicom(content: bytes, voi: str) -> Raster:
+def read_dicom(content: bytes, voi: str, least_side: int | None = None) -> Raster:
     if content[128:132] != b"DICM" and not content.startswith(_GROUP_STARTS):
         raise RefusedImageError(Reason.UNREADABLE, "not a DICOM, PNG or JPEG file")
     with _parsed(content) as dataset:
@@ -42,7 +42,7 @@ def read_dicom(content: bytes, voi: str) -> Raster:
         if not dataset.get("PixelData"):
             raise RefusedImageError(Reason.CUT_SHORT, "the file ends before its PixelData does")
         check_layout(dataset)
-        return Raster(decode(dataset), brightness(dataset, voi))
+        return Raster(decode(dataset, least_side), brightness(dataset, voi))
 
 
 def describe_dicom(content: bytes) -> dict[str, str]:

@@ -39,7 +39,7 @@ class Sample:
     _counts: list[NDArray[np.uint8]]  # how often each patient is drawn, for a few draws each
 
     @classmethod
-    def of(cls, patients: ArrayLike, seed: int = 0) -> "Sample":
+    def of(cls, patients: ArrayLike, seed: int = 0) -> Sample:
         distinct, codes = np.unique(patients, return_inverse=True)
         count, rng = len(distinct), np.random.default_rng(seed)
         counts = [np.zeros((count, _DRAWS_AT_ONCE), dtype=np.uint8) for _ in range(DRAWS // _DRAWS_AT_ONCE)]
@@ -56,7 +56,7 @@ class Sample:
                 some[start : start + size] = np.bincount(places, minlength=size * _DRAWS_AT_ONCE).reshape(size, -1)
         return cls(codes, counts)
 
-    def __getitem__(self, rows: Flags) -> "Sample":
+    def __getitem__(self, rows: Flags) -> Sample:
         return self if rows.all() else Sample(self.patients[rows], self._counts)
 
     def patients_among(self, rows: Flags) -> int:

@@ -81,7 +81,9 @@ class Share:
         size = effective_size(patients, self._correlation)
         count = float(rising.mean()) * size
         # One patient with many exams can make a rare value look common, and is still one patient.
-        count = min(count, self._correlation * _distinct(patients[rising]) + (1 - self._correlation) * rising.sum())
+        count = min(
+            count, self._correlation * _distinct(patients[rising]) + (1 - self._correlation) * int(rising.sum())
+        )
         return Change(Test.SHARE, min(1, 2 * fisher_tail(count, size, before * self._size, self._size)), effect)
 
 

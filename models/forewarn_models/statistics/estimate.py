@@ -31,5 +31,5 @@ class Curve(Strict):
     y: list[float]
 
     @classmethod
-    def of(cls, x: Floats, y: Floats) -> "Curve":
+    def of(cls, x: Floats, y: Floats) -> Curve:
         return cls(x=np.round(x, 5).tolist(), y=np.round(y, 5).tolist())

@@ -43,7 +43,7 @@ class Evidence(Strict):
         bounded = min(max(self.auc, 1e-9), 1 - 1e-9)
         return float(scipy.special.expit(math.log(bounded / (1 - bounded)) + z * self.logit_auc_error))
 
-    def with_events(self, events: int) -> "Evidence":
+    def with_events(self, events: int) -> Evidence:
         """The same figures, as precise as they would be with so many events."""
         scale = math.sqrt(self.events / events)
         errors = {"logit_auc_error": self.logit_auc_error * scale, "log_ratio_error": self.log_ratio_error * scale}

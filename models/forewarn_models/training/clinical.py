@@ -21,7 +21,7 @@ from forewarn_schemas.recipe import Boosting, Recipe
 _HIDDEN_SHARE = 0.3
 _IMPUTATIONS = 3
 _KNOT_SCORES = np.linspace(-2.25, 2.25, 10)
-_RIDGE = 0.03  # scikit-learn's C: a prior of about 0.17 in log-odds per standard deviation
+_RIDGE = 33  # a prior of about 0.17 in log-odds per standard deviation
 _SPEC = "clinical.json"
 
 
@@ -87,7 +87,7 @@ def _logistic(matrix: Floats, labels: Floats, shapes: Sequence[tuple[Floats, Flo
     known, rng = ~np.isnan(labels), np.random.default_rng(seed)
     rows = np.concatenate([_imputed(matrix[known], rng) for _ in range(_IMPUTATIONS)])
     design = np.stack([np.interp(column, *shape) for column, shape in zip(rows.T, shapes, strict=True)], axis=1)
-    fit = LogisticRegression(C=_RIDGE / _IMPUTATIONS).fit(design, np.tile(labels[known], _IMPUTATIONS))
+    fit = LogisticRegression(alpha=_RIDGE * _IMPUTATIONS).fit(design, np.tile(labels[known], _IMPUTATIONS))
     return Additive(
         intercept=fit.intercept_.item(),
         knots=tuple(tuple(knots) for knots, _ in shapes),

@@ -1,7 +1,8 @@
 """The exams that training works on."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,14 +27,17 @@ class Exams(ClinicalRows):
     settings: NDArray[np.str_]
     is_first: NDArray[np.bool_]  # of its stay
     tensors: list[list[Path]]
+    halved: list[list[Path]]  # the same with JPEG 2000 decoded at half size; empty where that changes nothing
     curve_labels: Floats
 
     def rows(self, part: Part) -> NDArray[np.intp]:
         return np.flatnonzero(self.parts == part)
 
-    def __getitem__(self, rows: NDArray[np.intp]) -> "Exams":
-        arrays = {each.name: getattr(self, each.name)[rows] for each in fields(self) if each.name != "tensors"}
-        return Exams(**arrays, tensors=[self.tensors[row] for row in rows])
+    def __getitem__(self, rows: NDArray[np.intp]) -> Exams:
+        def chosen(every: Any) -> Any:
+            return [every[row] for row in rows] if isinstance(every, list) else every[rows]
+
+        return Exams(**{name: chosen(every) for name, every in vars(self).items()})
 
     def images(self, network: str) -> tuple[list[Path], Floats]:
         """Every image, with its exam's labels for one network."""

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from forewarn_models.patches import cut_patches
 from forewarn_models.radiograph.tensor import network_input
 from forewarn_models.serving import ServedNetwork, graph_files
 from forewarn_models.training.gmic import LocalModule, Model, Plain
+from forewarn_models.training.quantise import quantised
 from forewarn_models.training.winograd import with_winograd
 from forewarn_schemas.errors import TrainingError
 
@@ -57,7 +59,7 @@ def _graph(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) -> 
     return model
 
 
-def _graphs(model: Model) -> list[onnx.ModelProto]:
+def plain_graphs(model: Model) -> list[onnx.ModelProto]:
     spec = model.spec
     image = {"image": torch.zeros(1, 1, spec.size, spec.size)}
     if isinstance(model, Plain):
@@ -72,10 +74,24 @@ def _graphs(model: Model) -> list[onnx.ModelProto]:
     ]
 
 
-def export_network(model: Model, folder: Path, name: str, member: int = 0) -> ServedNetwork:
-    for graph, file in zip(_graphs(model), graph_files(name, member, model.spec), strict=True):
+def export_network(
+    model: Model, folder: Path, name: str, member: int = 0, images: Sequence[NDArray[np.float32]] = ()
+) -> ServedNetwork:
+    """The float32 graphs and, given typical `images` to measure their ranges on, the int8 ones."""
+    spec, graphs = model.spec, plain_graphs(model)
+    for graph, file in zip(graphs, graph_files(name, member, spec), strict=True):
         onnx.save(with_winograd(graph), folder / file)
-    return ServedNetwork(folder, name, member, model.spec, torch.get_num_threads())
+    served = ServedNetwork(folder, name, member, spec, torch.get_num_threads())
+    if images:
+        feeds = [[{"image": image[None, None]} for image in images], []]
+        for image in images if len(graphs) > 1 else ():
+            reading = served.read(image)
+            feeds[1].append(
+                {"patches": cut_patches(image, reading.corners, spec.patch_size)[None], "pooled": reading.pooled[None]}
+            )
+        for graph, inputs, file in zip(graphs, feeds, graph_files(name, member, spec, int8=True), strict=False):
+            onnx.save(quantised(graph, inputs), folder / file)
+    return served
 
 
 def check_export(model: Model, served: ServedNetwork, tensors: Iterable[NDArray[np.uint16]]) -> float:

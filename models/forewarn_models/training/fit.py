@@ -1,7 +1,7 @@
 """Fit every part of the ensemble into a folder."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forewarn_models.bundle import Manifest
-from forewarn_models.ensemble import Ensemble, ImageOutputs
-from forewarn_models.serving import cores
+from forewarn_models.ensemble import Ensemble
+from forewarn_models.fusion import Floats
+from forewarn_models.statistics.estimate import Integers
 from forewarn_models.training.clinical import ClinicalTrainer
 from forewarn_models.training.exams import ClinicalRows, Exams
 from forewarn_models.training.held_out import Scores, conclude
+from forewarn_models.training.readings import served_readings
 from forewarn_models.training.split import deal
 from forewarn_schemas.statuses import Part
 
@@ -28,7 +30,7 @@ class Fitted:
 
     manifest: Manifest
     scores: Scores
-    pooled: list[NDArray[np.float32] | None]
+    pooled: Sequence[NDArray[np.float32] | None]
 
 
 def _fingerprint(draft: Manifest, exams: Exams, clinical: ClinicalRows) -> str:
@@ -73,18 +75,25 @@ def fit_parts(
         }
     )
 
-    # Fusion is fitted on what will be served, not on PyTorch's outputs.
-    ensemble, held = Ensemble(folder, manifest, cores()), np.flatnonzero(exams.parts != Part.DEVELOPMENT)
-    images: list[list[ImageOutputs]] = [[] for _ in exams.tensors]
-    pooled: list[NDArray[np.float32] | None] = [None] * len(images)
-    for done, row in enumerate(held if recipe.networks else (), start=1):
-        for tensor in map(np.load, exams.tensors[row][::-1]):
-            readings = {name: ensemble.read(tensor, name) for name in recipe.networks}
-            images[row].insert(0, {name: reading.outputs for name, reading in readings.items()})
-            pooled[row] = readings["gmic"].pooled
-        progress("Scoring the held-out patients", done, len(held))
+    return served(folder, manifest, exams, progress, unseen, folds)
+
+
+def served(
+    folder: Path,
+    draft: Manifest,
+    exams: Exams,
+    progress: Progress,
+    unseen: Floats | None = None,
+    folds: Integers | None = None,
+) -> Fitted:
+    """Fusion is fitted on what will be served, not on PyTorch's outputs. `unseen` are cross-fitted clinical outputs."""
+    recipe, ensemble = draft.recipe, Ensemble(folder, draft, 1)
     outputs = ensemble.clinical.predict(exams.features) if unseen is None else unseen
-    manifest, scores = conclude(manifest, exams, ensemble.exam_means(images), outputs, folds)
+    manifest, readings = served_readings(folder, draft, exams, outputs, progress) if recipe.networks else (draft, {})
+    manifest, scores = conclude(
+        manifest, exams, {name: found.outputs for name, found in readings.items()}, outputs, folds
+    )
+    pooled = readings["gmic"].pooled if readings else [None] * len(outputs)
 
     described = exams.features[exams.parts != Part.TEST]
     explained = described[:: len(described) // _EXPLAINED_ROWS + 1]

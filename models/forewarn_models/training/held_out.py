@@ -21,7 +21,7 @@ from forewarn_schemas.statuses import Part
 Scores = dict[str, Floats]
 
 
-def _with_fusion(
+def with_fusion(
     manifest: Manifest, images: Mapping[str, Floats], clinical: Floats, labels: Floats, rows: Flags
 ) -> Manifest:
     fits = {
@@ -43,7 +43,7 @@ def conclude(
     """
     everyone = np.ones(len(clinical), dtype=bool)
     fitted, tested = (exams.parts == p if folds is None else everyone for p in (Part.CALIBRATION, Part.TEST))
-    manifest = _with_fusion(manifest, images, clinical, exams.labels, fitted)
+    manifest = with_fusion(manifest, images, clinical, exams.labels, fitted)
     scores, recipe = fuse(manifest, images, clinical), manifest.recipe
     thresholds = {}
     for target, labels in zip(recipe.targets, exams.labels.T, strict=True):
@@ -52,7 +52,9 @@ def conclude(
             scores[f"risk_{target.name}"][rows], labels[rows] == 1, recipe.thresholds
         )
     for fold in np.unique(folds) if folds is not None else ():
-        others = fuse(_with_fusion(manifest, images, clinical, exams.labels, folds != fold), images, clinical)
+        others = fuse(
+            with_fusion(manifest, images, clinical, exams.labels, np.not_equal(folds, fold)), images, clinical
+        )
         scores = {name: np.where(folds == fold, others[name], values) for name, values in scores.items()}
 
     in_settings = tested & np.isin(exams.settings, recipe.split.test_settings)
@@ -66,7 +68,9 @@ def conclude(
         "parts": {
             p: PartSize(patients=len(set(exams.patients[exams.rows(p)])), exams=len(exams.rows(p))) for p in Part
         },
-        "fitted_period": (months.min().item(), (months.max() + 1).item() - timedelta(days=1)) if len(months) else None,
+        "fitted_period": (months.min().item(), (months.max() + np.timedelta64(1, "M")).item() - timedelta(days=1))
+        if len(months)
+        else None,
     }
     return _with_figures(manifest.model_copy(update=found), exams, scores, in_settings if narrowed else tested), scores
 

@@ -1,28 +1,31 @@
 """Training a recipe's networks on its development exams, and exporting the members."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from forewarn_models.bundle import Trial
 from forewarn_models.fusion import Floats, risk_curve
+from forewarn_models.radiograph.augmentation import views
+from forewarn_models.radiograph.tensor import network_input
 from forewarn_models.statistics.estimate import Integers
 from forewarn_models.training.calibration import merit
 from forewarn_models.training.exams import Exams
 from forewarn_models.training.export import check_export, export_network
+from forewarn_models.training.gate import MIN_EXAMS
 from forewarn_models.training.gmic import Loss, Model, curve_loss, window_loss
 from forewarn_models.training.loop import DivergedError, predict, train_network
 from forewarn_models.training.search import select
 from forewarn_models.training.weights import build, read_checkpoint, write_checkpoint
-from forewarn_schemas.recipe import Network, Recipe
+from forewarn_schemas.recipe import Augmentation, Network, Recipe
 from forewarn_schemas.statuses import Part
 
 Progress = Callable[[str, int, int], None]
 _WEIGHTS = "weights.safetensors"
-_PARITY_IMAGES = 4
+_PARITY_IMAGES, _RANGE_IMAGES = 4, 48
 
 
 def seeded_training(
@@ -76,11 +79,27 @@ def fit_network(
             return None
 
     members, trials = select(spec, recipe, development, work / name, attempt)
-    tensors, labels = exams[exams.rows(Part.CALIBRATION)[:_PARITY_IMAGES]].images(name)
-    differences, report = [], partial(progress, f"Exporting {name.upper()}")
+    differences = []
     for number, home in enumerate(members):
-        model = build(spec, labels.shape[1]).eval()
+        model = build(spec, development.images(name)[1].shape[1]).eval()
         model.load_state_dict(read_checkpoint(home / _WEIGHTS))
-        differences.append(check_export(model, export_network(model, folder, name, number), map(np.load, tensors)))
-        report(number + 1, len(members))
+        differences.append(export_member(model, name, number, recipe, exams, folder))
+        progress(f"Exporting {name.upper()}", number + 1, len(members))
     return len(members), trials, max(differences)
+
+
+def typical_images(tensors: Sequence[Path], size: int, augmentation: Augmentation) -> list[NDArray[np.float32]]:
+    """Spread over `tensors`, and augmented as often as served views are."""
+    images = (network_input(np.load(path), size) for path in tensors[:: -(-len(tensors) // _RANGE_IMAGES)])
+    return [list(views(image, augmentation))[number % augmentation.at_test] for number, image in enumerate(images)]
+
+
+def export_member(model: Model, name: str, number: int, recipe: Recipe, exams: Exams, folder: Path) -> float:
+    """In int8 too, if the gate could pass it. Gives the greatest difference of ONNX from PyTorch."""
+    held = exams.rows(Part.CALIBRATION)
+    tensors, _ = exams[exams.rows(Part.DEVELOPMENT)].images(name)
+    is_tried = recipe.precision != "float32" and len(held) >= MIN_EXAMS
+    served = export_network(
+        model, folder, name, number, typical_images(tensors, model.spec.size, recipe.augmentation) if is_tried else ()
+    )
+    return check_export(model, served, map(np.load, exams[held[:_PARITY_IMAGES]].images(name)[0]))

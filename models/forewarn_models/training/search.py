@@ -4,7 +4,6 @@ import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,14 +15,13 @@ from forewarn_schemas.documents import validated
 from forewarn_schemas.errors import TrainingError
 from forewarn_schemas.recipe import Boosting, Network, Range, Recipe
 
-Spec = TypeVar("Spec", Network, Boosting)
 # Train on some rows, save the model in a folder, and return its merit on other rows. The arguments are the
 # configuration, both sets of rows, the folder, and the number of the run.
-Attempt = Callable[[Spec, Integers, Integers, Path, int], float | None]
+type Attempt[Spec] = Callable[[Spec, Integers, Integers, Path, int], float | None]
 _MERIT = "merit.json"
 
 
-def _draw(spec: Spec, rng: np.random.Generator) -> dict[str, float]:
+def _draw(spec: Network | Boosting, rng: np.random.Generator) -> dict[str, float]:
     values = {}
     for name, span in sorted(spec.ranges.items()):
         whole = isinstance(getattr(spec, name), int) and name in ("trees", "leaves")
@@ -37,7 +35,7 @@ def _draw(spec: Spec, rng: np.random.Generator) -> dict[str, float]:
     return values
 
 
-def select(
+def select[Spec: (Network, Boosting)](
     spec: Spec, recipe: Recipe, rows: ClinicalRows, work: Path, attempt: Attempt[Spec]
 ) -> tuple[list[Path], tuple[Trial, ...]]:
     """The members' folders, and the search's record. `rows` are development patients'. Finished runs are not redone."""

@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +12,10 @@ from forewarn_schemas.errors import TrainingError
 from forewarn_schemas.recipe import Recipe
 from forewarn_schemas.statuses import Part
 
-Hand = TypeVar("Hand")
 Names = NDArray[np.str_]
 
 
-def deal(patients: Names, labels: Floats, shares: Mapping[Hand, float], seed: object) -> list[Hand]:
+def deal[Hand](patients: Names, labels: Floats, shares: Mapping[Hand, float], seed: object) -> list[Hand]:
     """Each row's hand. A patient's rows stay together, and the order of the rows does not matter.
 
     Patients are stratified by how many targets they were ever positive for, which spreads the rare early events.

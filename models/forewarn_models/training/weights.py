@@ -65,6 +65,10 @@ def load_into(module: nn.Module, weights: Weights, prefix: str = "") -> bool:
 def build(spec: Network, outputs: int, start: str = RANDOM) -> Model:
     """`start` is `RANDOM`, `IMAGENET`, or a checkpoint that gives the trunks. The heads are always new."""
     model = (Gmic if spec.architecture == "gmic" else Plain)(spec, outputs, pretrained=start == IMAGENET)
+    # Random heads would outlast fine-tuning as a random projection of the features, which magnifies any noise in them.
+    for name, parameter in model.named_parameters():
+        if name.removesuffix(".weight").endswith(("saliency", "classifier", "fusion")):
+            nn.init.zeros_(parameter)
     if start not in (IMAGENET, RANDOM):
         weights = read_checkpoint(Path(start))
         trunks = (
