@@ -1,6 +1,6 @@
 """DICOM file to GMIC and DRC outputs on one core: Forewarn against the paper's way.
 
-    python benchmarks/dicom_to_score.py [--images 6] [--only lossless,syntaxes,paper,cold]
+    python benchmarks/dicom_to_score.py [--images 6] [--only lossless,syntaxes,paper,cold] [--models DIR]
 
 All ways run networks of the paper's sizes on fresh synthetic 2500x3000, 12-bit radiographs. Speed does not depend on
 the weights, so they are random.
@@ -63,12 +63,12 @@ def cold(bundle: Bundle, papers: PapersWay, file: Path) -> dict[str, float]:
     return interleaved({name: partial(run, command) for name, command in commands.items()}, range(6))
 
 
-def main(images: int = 6, only: str = "lossless,syntaxes,paper,cold") -> None:
+def main(images: int = 6, only: str = "lossless,syntaxes,paper,cold", models: Path | None = None) -> None:
     rng = np.random.default_rng()
     with tempfile.TemporaryDirectory() as name:
         home, papers = Path(name), PapersWay()
-        bundle = paper_size_bundle(home / "model")
-        students = forewarns_way(paper_size_bundle(home / "student", student=True))
+        bundle = paper_size_bundle((models or home) / "model")
+        students = forewarns_way(paper_size_bundle((models or home) / "student", student=True))
         if "cold" in only:
             (file := home / "image.dcm").write_bytes(radiograph(rng))
             show(f"One image from a cold start: {machine()}", cold(bundle, papers, file))

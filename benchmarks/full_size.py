@@ -11,7 +11,7 @@ from pydicom import Dataset, uid
 
 from forewarn.training.distillation import student_recipe
 from forewarn.training.sealing import seal
-from forewarn_models.bundle import SYNTHETIC_NOTICE, Bundle, Manifest
+from forewarn_models.bundle import SYNTHETIC_NOTICE, Bundle, Manifest, open_bundle
 from forewarn_models.clinical import Clinical, gbm_file
 from forewarn_models.ensemble import image_columns
 from forewarn_models.phantom import chest_phantom
@@ -56,9 +56,11 @@ def radiograph(rng: np.random.Generator, syntax: uid.UID = uid.JPEGLosslessSV1) 
 
 
 def paper_size_bundle(folder: Path, *, student: bool = False) -> Bundle:
-    """In int8, as if it had passed the gate."""
+    """In int8, as if it had passed the gate. It takes minutes to make, so one that is there is used."""
+    if folder.exists():
+        return open_bundle(folder)
     recipe, rng = student_recipe(RECIPE, None, None, None) if student else RECIPE, np.random.default_rng(0)
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for name, spec in recipe.networks.items():
         model = (Plain if student else Gmic)(spec, len(image_columns(recipe)[name])).eval()
         for module in model.modules():

@@ -1,11 +1,12 @@
 """The Spark jobs, each through the command line from a cold start, on synthetic warehouses.
 
-    python benchmarks/pipeline.py [--only hourly,backfill,cohort] [--exams 2000]
+    python benchmarks/pipeline.py [--only hourly,backfill,cohort] [--exams 2000] [--models DIR]
 
 The backfill writes 7 MB for each exam to the temporary folder.
 """
 
 import multiprocessing
+import os
 import shutil
 import sys
 import tempfile
@@ -19,6 +20,7 @@ import typer
 from pydicom import uid
 
 from bare import bare_scorer
+from forewarn.spark import WORKER_MEMORY
 from forewarn.store.ledger import Ledger
 from forewarn.store.tables import IMAGE_OUTPUTS, RUNS, SCORES, STATUSES
 from forewarn_models.bundle import Bundle
@@ -99,6 +101,8 @@ def backfill(home: Path, bundle: Bundle, count: int) -> None:
     write_images(warehouse, exams["image"])
     files = [warehouse / name for name in exams["image"].head(count // 10)]
 
+    os.environ |= WORKER_MEMORY
+
     def bare_rate() -> float:
         with multiprocessing.get_context("spawn").Pool(2) as pool:
             return sum(pool.starmap(bare_scorer, [(bundle.path, files[::2]), (bundle.path, files[1::2])], 1))
@@ -127,12 +131,12 @@ def cohort(home: Path) -> None:
         )
 
 
-def main(only: str = "hourly,backfill,cohort", exams: int = 2000) -> None:
+def main(only: str = "hourly,backfill,cohort", exams: int = 2000, models: Path | None = None) -> None:
     print(machine())
     with tempfile.TemporaryDirectory() as name:
         home = Path(name)
         if only != "cohort":
-            bundle = paper_size_bundle(home / "model")
+            bundle = paper_size_bundle((models or home) / "model")
         if "hourly" in only:
             hourly(home, bundle)
         if "backfill" in only:

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 from pathlib import Path
@@ -21,6 +22,12 @@ gbm = { trees = 20 }
 """
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no worker is left alone with one at the end."""
+    longest = ["test_demo", "test_airflow", "test_scoring", "test_speedups", "test_audit", "test_flat_models"]
+    items.sort(key=lambda item: longest.index(item.path.stem) if item.path.stem in longest else len(longest))
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = Path(__file__).parents[2] / "shared"
@@ -32,11 +39,15 @@ def shared():
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """A small synthetic hospital, with a barely trained model and the store that holds its split."""
-    home = tmp_path_factory.mktemp("trained")
-    forewarn.simulate(home / "warehouse", patients=150, image_size=96)
-    (home / "tiny.toml").write_text(TINY_RECIPE)
-    settings = forewarn.load_settings(warehouse=home / "warehouse", store=home / "store")
-    forewarn.train(settings, home / "model", home / "tiny.toml")
+    base = tmp_path_factory.getbasetemp()
+    home = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"  # one for all the workers
+    with home.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (home / "model").exists():
+            forewarn.simulate(home / "warehouse", patients=150, image_size=96)
+            (home / "tiny.toml").write_text(TINY_RECIPE)
+            settings = forewarn.load_settings(warehouse=home / "warehouse", store=home / "store")
+            forewarn.train(settings, home / "model", home / "tiny.toml")
     return home
 
 

@@ -29,6 +29,7 @@ targets = [{ name = "worse", hours = 24 }]
 split = { calibration = 0.4, test = 0.1 }
 preprocessing = { size = 64, halve_jpeg2000 = true }
 gmic = { size = 64, patch_size = 32, epochs = 6 }
+drc = { size = 64, architecture = "plain", hours = [12, 24], epochs = 2 }
 gbm = { trees = 20 }
 """
 
@@ -47,6 +48,7 @@ def home(tmp_path_factory):
     for number, label in enumerate(worse):
         (folder / f"{number}.dcm").write_bytes(jpeg2000(chest_phantom(rng, 0.9 * label, 272, 256)))
     rows = {"patient_id": np.arange(400) + 1000, "image": [f"{n}.dcm" for n in range(400)], "worse": worse}
+    rows |= {"label_curve_12": worse * (np.arange(400) % 4 == 1), "label_curve_24": worse}
     pl.DataFrame(rows | {"spo2": rng.normal(92 - 2 * worse, 2)}).write_csv(folder / "exams.csv")
     (folder / "recipe.toml").write_text(RECIPE)
     forewarn.train(settings_in(folder), folder / "model", folder / "recipe.toml", table=folder / "exams.csv")
@@ -118,7 +120,7 @@ print(open_session(f"{sys.argv[1]}/graph.onnx", 1).run(None, {"x": numpy.load(f"
 
 def test_int8_is_served_once_it_passes_and_float32_is_a_version_of_its_own(home, tmp_path):
     bundle = open_bundle(home / "model")
-    assert (bundle.manifest.int8, bundle.manifest.gates["gmic in int8"].exams) == (("gmic",), 160)
+    assert ("gmic" in bundle.manifest.int8, bundle.manifest.gates["gmic in int8"].exams) == (True, 160)
     assert "gmic in int8" in (bundle.path / "model_card.html").read_text()
     exact = forewarn.in_float32(settings_in(home), bundle.path, tmp_path / "exact")
     assert exact.model_version != bundle.version and not list(exact.path.glob("*int8*"))
@@ -129,8 +131,9 @@ def test_int8_is_served_once_it_passes_and_float32_is_a_version_of_its_own(home,
 
 def test_a_way_that_fails_its_gate_is_not_served(home, tmp_path, monkeypatch):
     monkeypatch.setitem(gate._LIMITS, "mean_change", 0)
-    (tmp_path / "brief.toml").write_text(RECIPE.replace("epochs = 6", "epochs = 1"))
-    found = forewarn.train(settings_in(tmp_path), tmp_path / "model", tmp_path / "brief.toml", table=home / "exams.csv")
+    (tmp_path / "brief.toml").write_text(RECIPE.replace("epochs = 6", 'epochs = 1, architecture = "plain"'))
+    pl.read_csv(home / "exams.csv").drop("^label_curve.*$").write_csv(table := home / "no_curve.csv")
+    found = forewarn.train(settings_in(tmp_path), tmp_path / "model", tmp_path / "brief.toml", table=table)
     manifest = open_bundle(found.path).manifest
     assert (manifest.int8, manifest.recipe.preprocessing.halve_jpeg2000) == ((), False)
     assert ["mean change is" in each.why for each in found.gates.values()] == [True, True]
@@ -165,6 +168,8 @@ def test_a_student_is_a_version_of_its_own_and_is_held_to_its_teacher(home, tmp_
     found = forewarn.distill(settings_in(home), home / "model", tmp_path / "student", **options)
     assert found.gates["student"].auc_drop <= 0.01 and not list(found.path.glob("*local*"))
     assert np.corrcoef(risks(home, found.path), risks(home, home / "model"))[0, 1] > 0.9
+    well, sick = (p.curve for p in forewarn.predict([home / "0.dcm", home / "1.dcm"], found.path))
+    assert well["24"] < sick["24"] > sick["12"]
     monkeypatch.setattr(student, "AUC_MARGIN", -1)
     with pytest.raises(TrainingError, match="its teacher's"):
         forewarn.distill(settings_in(home), home / "model", tmp_path / "weak", **options | {"epochs": 1})

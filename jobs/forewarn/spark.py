@@ -3,14 +3,16 @@
 import os
 import sys
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
+from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
@@ -21,12 +23,21 @@ from forewarn_schemas.config import Spark
 _SMALL_ROWS = 500_000  # below this, planning and compiling cost more than they save
 _ROWS_PER_PARTITION = 500_000
 _QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# Memory that goes back to the system after each image must be faulted in again for the next.
+WORKER_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+_STARTING = threading.Lock()
 _LOGGING = f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}"
+
+
+def _running() -> SparkSession | None:
+    with suppress(PySparkRuntimeError):
+        return SparkSession.active()
+    return None
 
 
 def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
     small = rows < _SMALL_ROWS
-    if (session := SparkSession.getActiveSession()) is None:
+    if (session := _running()) is None:
         os.environ["JAVA_HOME"] = str(java_home())
         start = {
             "spark.ui.enabled": "false",
@@ -35,7 +46,7 @@ def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
             "spark.python.sql.dataFrameDebugging.enabled": "false",
             "spark.driver.memory": memory or ("2g" if small else "4g"),
             "spark.driver.extraJavaOptions": f"{_LOGGING} {_QUICK_START if small else '-XX:+UseParallelGC'}",
-            **{f"spark.executorEnv.{name}": value for name, value in TELEMETRY_OFF.items()},
+            **{f"spark.executorEnv.{name}": value for name, value in (TELEMETRY_OFF | WORKER_MEMORY).items()},
         }
         if settings.master.startswith("local"):
             os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
@@ -96,7 +107,30 @@ class Workspace:
 def workspace(settings: Spark, rows: int, memory: str | None = None) -> Iterator[Workspace]:
     """Tuned for `rows` of input. The session outlives it, so later jobs in this process start at once."""
     with tempfile.TemporaryDirectory(prefix="forewarn-") as folder:
-        yield Workspace(_session(settings, rows, memory), Path(folder))
+        with _STARTING:
+            session = _session(settings, rows, memory)
+        yield Workspace(session, Path(folder))
+
+
+@contextmanager
+def warming(settings: Spark, rehearse: Callable[[Workspace], object]) -> Iterator[None]:
+    """Start Spark for a small job, and `rehearse` in it, while the caller reads its source."""
+    over = threading.Event()
+
+    def start() -> None:
+        with suppress(Exception), workspace(settings, 0) as space:  # the job itself meets any fault, and reports it
+            if not over.is_set():
+                rehearse(space)
+
+    if _running():
+        yield
+        return
+    (thread := threading.Thread(target=start)).start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
 
 
 def collect(frame: DataFrame) -> pl.DataFrame:

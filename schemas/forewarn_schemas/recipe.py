@@ -70,6 +70,9 @@ class Network(Strict):
     l1_weight: NonNegativeFloat = 0
     weight_decay: NonNegativeFloat = 0
     learning_rate: PositiveFloat
+    head_learning_rate: PositiveFloat | None = None  # of the layers after the trunks, if it differs
+    # From ImageNet, whether batch norm keeps its statistics. Radiographs' own magnify noise, and so int8's rounding.
+    keep_norms: bool = True
     epochs: PositiveInt
     batch_size: int = Field(ge=2)
     max_steps: PositiveInt | None = None

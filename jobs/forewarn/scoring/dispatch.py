@@ -60,6 +60,12 @@ class Dispatcher:
             raise ForewarnError("Spark's workers cannot run the scorer; Spark's log, above, has the cause.") from error
 
 
+def load_worker(space: Workspace, bundle: Path) -> None:
+    """Have a worker load a model before any exam needs it."""
+    scorer = Scorer(bundle, (), bundle, space.threads, space.spark.sparkContext.broadcast({}))
+    space.map(pl.DataFrame({"point_id": [""]}), lambda batches: scorer(batch[:0] for batch in batches), RESULT)
+
+
 def _stored_outputs(ledger: Ledger, graph: str) -> StoredOutputs:
     rows = ledger.scan(IMAGE_OUTPUTS).filter(graph_hash=graph).select("checksum", "outputs").sort("checksum").collect()
     outputs = rows["outputs"].explode().to_numpy().reshape(len(rows), -1) if len(rows) else np.empty((0, 0), np.float32)

@@ -6,8 +6,10 @@ import polars as pl
 
 from forewarn.clock import Clock, Moment, floor_hour, instant, now
 from forewarn.progress import Progress, silent
+from forewarn.scoring.dispatch import load_worker
 from forewarn.scoring.run import Run
 from forewarn.scoring.summary import RunSummary
+from forewarn.spark import warming
 from forewarn.store.ledger import Ledger
 from forewarn.store.registry import Roles, check_serves, serving_model
 from forewarn.store.statuses import is_status, present
@@ -65,9 +67,10 @@ def score(
         except ForewarnError as error:
             outcomes[version] = f"FAILED. {error}"
 
-    summary = _live(
-        Run(settings, champion, Mode.LIVE, at, clock, progress), settings, start, at, reconcile, challengers
-    )
+    kept = champion.version in ledger.versions()
+    with warming(settings.spark, lambda space: load_worker(space, ledger.models / champion.version) if kept else None):
+        run = Run(settings, champion, Mode.LIVE, at, clock, progress)
+        summary = _live(run, settings, start, at, reconcile, challengers)
     for bundle in challengers:
         try:
             found = _live(Run(settings, bundle, Mode.LIVE, at, clock, progress), settings, start, at, reconcile, [])

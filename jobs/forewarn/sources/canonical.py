@@ -11,7 +11,6 @@ from forewarn.sources.cells import as_text, canonical_word, without_placeholders
 from forewarn.sources.folder import RawBatch, read_batches
 from forewarn.sources.times import TimeReader
 from forewarn.sources.values import ValueReader
-from forewarn_schemas import expectations
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError
 from forewarn_schemas.tables import EVENTS, EXAMS, OBSERVATIONS, TABLES, Column, Table, TableName, Type
@@ -81,6 +80,8 @@ class TableReader:
         return raw.filter(~old)
 
     def _check_header(self, batch: RawBatch) -> None:
+        from forewarn_schemas import expectations  # seconds of loading, which Spark can use to start
+
         if missing := expectations.missing_columns(self._table, batch.rows.columns):
             raise BrokenTableError(
                 f"{batch.origin} has no column {', '.join(missing)}: add it, "
@@ -90,6 +91,8 @@ class TableReader:
     def _check(self, origin: str, pieces: list[pl.DataFrame]) -> None:
         if not pieces:
             return
+        from forewarn_schemas import expectations
+
         readable = pl.concat(pieces, how="diagonal").fill_null(True)
         if all(cells.all() for cells in readable):
             readable = readable.head(1)  # it stands for the rest

@@ -36,12 +36,11 @@ def read_snapshot(
     triggers: Sequence[str] = (),
     *,
     focused: bool = False,
-    on_work: Callable[[int], object] = lambda exams: None,
 ) -> Snapshot:
     """Check every table, and keep what was known at `as_of`. `select` narrows the exams, bad ones included.
 
     With `triggers`, each hour in which a patient has a new result of one of them stands in for an exam. If `focused`,
-    other patients' old observations are passed over. `on_work` hears how many exams are selected, as soon as any are.
+    other patients' old observations are passed over.
     """
     readers = table_readers(settings)
     if triggers:
@@ -52,8 +51,6 @@ def read_snapshot(
     exams = exams.filter((pl.col("considered_at") <= as_of).fill_null(True))
     chosen = select(exams)
     selected = chosen.filter(GOOD)
-    if len(selected):
-        on_work(len(selected))
     history = read_history(readers, settings.source, as_of, selected["patient_id"])
     wanted = pl.col("patient_id").is_in(selected["patient_id"].unique().implode())
 

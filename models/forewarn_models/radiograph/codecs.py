@@ -73,7 +73,7 @@ def _from_bytes(content: bytes | bytearray, dataset: Dataset, order: str) -> NDA
 
 def _from_codestream(frame: bytes, dataset: Dataset, syntax: str, least_side: int | None) -> NDArray[Any]:
     # The decoders accept a stream that stops early, and invent the rest.
-    if _END_MARKER not in frame.rstrip(b"\x00")[-_END_PADDING:]:
+    if (end := frame.rfind(_END_MARKER)) < 0 or len(frame[end:].rstrip(b"\x00")) > _END_PADDING:
         raise RefusedImageError(Reason.CUT_SHORT, "the compressed image has no end marker")
     decoder: Callable[[bytes], NDArray[Any]] = getattr(imagecodecs, _CODESTREAMS[syntax])
     halved = least_side is not None and syntax in _JPEG_2000 and _halves(frame, dataset, least_side)
@@ -91,7 +91,7 @@ def _from_codestream(frame: bytes, dataset: Dataset, syntax: str, least_side: in
     if not dataset.get("PixelRepresentation"):
         # Masking would wrap these to black. Lossy ringing overshoots a little; anything more is a wrong header.
         tolerated = greatest * 1.25 if syntax in _LOSSY else greatest
-        if pixels.min() < 0 or (found := int(pixels.max())) > tolerated:
+        if (pixels.dtype.kind == "i" and pixels.min() < 0) or (found := int(pixels.max())) > tolerated:
             raise RefusedImageError(Reason.CONTRADICTORY, f"pixels do not fit BitsStored {dataset.BitsStored}")
         if found > greatest:
             pixels = np.minimum(pixels, greatest)

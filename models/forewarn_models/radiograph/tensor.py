@@ -33,7 +33,8 @@ def to_tensor(raster: Raster, size: int) -> NDArray[np.uint16]:
 
     side = min(inside.shape)
     top, left = ((length - side) // 2 for length in inside.shape)
-    square = np.asarray(cv2.LUT(inside[top : top + side, left : left + side], greys), dtype=np.uint16)
+    square = inside[top : top + side, left : left + side]
+    cv2.LUT(square, greys, dst=square)
     sample = square[:: -(-side // 128), :: -(-side // 128)]
     _, counts = np.unique(sample, return_counts=True)
     if len(counts) < _MIN_LEVELS or counts.max() > (1 - _MIN_CONTENT) * sample.size:

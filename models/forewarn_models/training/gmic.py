@@ -80,6 +80,7 @@ class Gmic(nn.Module):
         self.spec = spec
         self.global_module = GlobalModule(spec, outputs, pretrained)
         self.local_module = LocalModule(spec, outputs, self.global_module.width, pretrained)
+        self.trunks = [self.global_module.trunk, self.local_module.trunk]
 
     def forward(self, images: Tensor, corners: Tensor | None = None) -> Outputs:
         """`images` is shaped (image, channel, row, column). `corners` fixes the patches in place of the choice."""
@@ -106,6 +107,7 @@ class Plain(nn.Module):
         self.spec = spec
         self.trunk, width = _backbone(spec.global_backbone, pretrained)
         self.classifier = nn.Conv2d(width, outputs, 1)
+        self.trunks = [self.trunk]
 
     def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Logits per cell, and max-pooled features."""

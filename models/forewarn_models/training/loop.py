@@ -15,7 +15,7 @@ from forewarn_models.radiograph.augmentation import augment
 from forewarn_models.radiograph.tensor import network_input
 from forewarn_models.training.gmic import Loss, Model
 from forewarn_schemas.errors import TrainingError
-from forewarn_schemas.recipe import Augmentation
+from forewarn_schemas.recipe import IMAGENET, Augmentation
 
 _NORM_BATCHES = 32
 
@@ -64,9 +64,18 @@ def train_network(
     """Fit `model` in place and leave it on the CPU, ready for export. Tensors are read a batch at a time."""
     spec = model.spec
     model.to(_device(), memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    keeps_norms = spec.keep_norms and spec.start == IMAGENET
+    for module in model.modules():
+        if keeps_norms and isinstance(module, torch.nn.BatchNorm2d):
+            module.eval()
     per_epoch = math.ceil(len(tensors) / spec.batch_size)
     steps = min(spec.epochs * per_epoch, spec.max_steps or spec.epochs * per_epoch)
-    optimiser = torch.optim.Adam(model.parameters(), spec.learning_rate, weight_decay=spec.weight_decay, fused=True)
+    trunks, heads = ([p for name, p in model.named_parameters() if ("trunk." in name) == own] for own in (True, False))
+    groups: list[dict[str, object]] = [
+        {"params": trunks},
+        {"params": heads, "lr": spec.head_learning_rate or spec.learning_rate},
+    ]
+    optimiser = torch.optim.Adam(groups, spec.learning_rate, weight_decay=spec.weight_decay, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     batches = _batches(len(tensors), spec.batch_size, rng)
 
@@ -82,9 +91,10 @@ def train_network(
         progress(step + 1, steps)
 
     # Served images are not augmented, so batch norm's statistics are taken again without augmentation.
-    some = islice(batches, min(_NORM_BATCHES, per_epoch, steps))
-    with _autocast():
-        torch.optim.swa_utils.update_bn((_load([tensors[i] for i in b], spec.size, None, rng) for b in some), model)
+    if not keeps_norms:
+        some = islice(batches, min(_NORM_BATCHES, per_epoch, steps))
+        with _autocast():
+            torch.optim.swa_utils.update_bn((_load([tensors[i] for i in b], spec.size, None, rng) for b in some), model)
     model.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
 
 

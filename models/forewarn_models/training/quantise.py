@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
@@ -24,6 +25,8 @@ Array = NDArray[np.float32]
 Feed = dict[str, Array]
 _MIN_OUTPUTS = 16  # a head has fewer channels, and stays in floating point
 _ROWS = 8192  # of a layer's inputs, from which their covariance is taken
+_MOST_ROWS = 512  # from one image
+_FIRST, _LAST = [0, 3, 1, 2], [0, 2, 3, 1]  # where the channels go
 _DAMPING = 0.02
 _LEAST_REACH = 0.1  # of the mean: a channel that these images barely stir may be stirred by others
 
@@ -98,7 +101,7 @@ class _Quantiser:
                 top, left, bottom, right = _attributes(node).get("pads", [0] * 4)
                 padded = np.pad(values[node.input[0]], [(0, 0), (0, 0), (top, bottom), (left, right)])
                 windows = sliding_window_view(padded, self.weights[node.input[1]].shape[2:], axis=(2, 3))
-                count = -(-_ROWS // len(feeds))
+                count = min(_MOST_ROWS, -(-_ROWS // len(feeds)))
                 image, row, column = (rng.integers(windows.shape[axis], size=count) for axis in (0, 2, 3))
                 samples[node.output[0]].append(windows[image, :, row, column].reshape(count, -1).astype(np.float16))
         bounds = {
@@ -156,14 +159,17 @@ class _Quantiser:
             self.exits.append(name)
             self.floats.add(name)
 
-    def in_blocks(self, image: str, shape: Sequence[int], filters: NDArray[np.int8]) -> tuple[str, NDArray[np.int8]]:
-        """A stem's 7x7 at stride 2 as 4x4 over 2x2 blocks: the same sums, and the kernels are slow on one channel."""
-        count, _, height, width = shape
-        rows = self.op("Reshape", [image, np.array([count, height // 2, 2, width // 2, 2])])
-        blocks = self.op("Transpose", [rows], perm=[0, 1, 3, 2, 4])
-        channels = self.op("Reshape", [blocks, np.array([count, height // 2, width // 2, 4])])
-        taps = np.pad(filters[:, 0], [(0, 0), (1, 0), (1, 0)]).reshape(-1, 4, 2, 4, 2).transpose(0, 2, 4, 1, 3)
-        return self.op("Transpose", [channels], perm=[0, 3, 1, 2]), taps.reshape(-1, 4, 4, 4)
+    def stem(self, image: list[Any], layer: list[Any], result: str, shape: Sequence[int]) -> None:
+        """The kernels are slow on one channel. So eight pixels of a row become channels, and give four outputs."""
+        (count, _, height, width), (filters, steps, zeros, bias) = shape, layer
+        padded = self.op("Pad", [image[0], np.array([0, 0, 0, 3, 0, 0, 0, 5]), image[2]])
+        folded = self.op("Transpose", [self.op("Reshape", [padded, np.array([count, height, -1, 8])])], perm=_FIRST)
+        shifted = np.concatenate([np.pad(filters[:, 0], [(0, 0), (0, 0), (at, 9 - at)]) for at in (0, 2, 4, 6)])
+        weights = [shifted.reshape(-1, 7, 2, 8).transpose(_FIRST), np.tile(steps, 4), np.tile(zeros, 4)]
+        inputs = [folded, *image[1:], *weights, *self.grid(result), np.tile(bias, 4)]
+        fours = self.op("Transpose", [self.op("QLinearConv", inputs, strides=[2, 1], pads=[3, 0, 3, 0])], perm=_LAST)
+        pixels = self.op("Reshape", [fours, np.array([count, height // 2, width // 2, -1])])
+        self.op("Transpose", [pixels], f"{result}_int8", perm=_FIRST)
 
     def convolve(self, node: onnx.NodeProto, result: str) -> None:
         source, given, weights = self.grids[node.input[0]], _attributes(node), self.weights[node.input[1]]
@@ -177,21 +183,17 @@ class _Quantiser:
         rows = self.samples.pop(node.output[0]).astype(np.float32) / per_input
         rounded = _round(matrix / steps[:, None], rows)
         bias = bias / per_output + (matrix - rounded * steps[:, None]) @ rows.mean(axis=0)
-        filters, inputs = rounded.reshape(weights.shape).astype(np.int8), self.as_integers(node.input[0])
+        layer = [
+            rounded.reshape(weights.shape).astype(np.int8),
+            steps.astype(np.float32),
+            np.zeros(len(steps), np.int8),
+            np.rint(bias / (steps * source.step)).astype(np.int32),
+        ]
+        inputs = self.as_integers(node.input[0])
         if weights.shape[1:] == (1, 7, 7) and given["strides"] == [2, 2] and given["pads"] == [3] * 4:
-            inputs[0], filters = self.in_blocks(inputs[0], self.shapes[node.input[0]], filters)
-            given = {"pads": [2, 2, 1, 1], "strides": [1, 1]}
-        self.op(
-            "QLinearConv",
-            [
-                *inputs,
-                *(np.ascontiguousarray(filters), steps.astype(np.float32), np.zeros(len(steps), np.int8)),
-                *self.grid(result),
-                np.rint(bias / (steps * source.step)).astype(np.int32),
-            ],
-            f"{result}_int8",
-            **given,
-        )
+            self.stem(inputs, layer, result, self.shapes[node.input[0]])
+        else:
+            self.op("QLinearConv", [*inputs, *layer[:3], *self.grid(result), layer[3]], f"{result}_int8", **given)
 
     def rewritten(self) -> onnx.ModelProto:
         for node in self.model.graph.node:
@@ -224,7 +226,7 @@ def _round(matrix: Array, rows: Array) -> Array:
     spread = centred.T @ centred
     spread[np.diag_indices_from(spread)] += _DAMPING * spread.diagonal().mean() + 1e-12
     # With spread = U U', rounding from the first column on leaves each error to the later ones through U.
-    upper = np.linalg.cholesky(spread[::-1, ::-1])[::-1, ::-1]
+    upper = scipy.linalg.cholesky(spread[::-1, ::-1], lower=True, check_finite=False)[::-1, ::-1]
     passed = np.ascontiguousarray((upper / upper.diagonal()).T)
     exact, errors = np.ascontiguousarray(matrix.T), np.zeros(matrix.T.shape, np.float32)
     for first in range(0, len(exact), 128):

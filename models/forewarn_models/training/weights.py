@@ -62,6 +62,16 @@ def load_into(module: nn.Module, weights: Weights, prefix: str = "") -> bool:
     return True
 
 
+def _take_plain_pixels(trunk: Any) -> None:
+    """ImageNet's weights expect standardised pixels. The first batch norm can do that, so that images stay 0 to 1."""
+    kinds = (nn.Conv2d, nn.BatchNorm2d)
+    stem, norm = (next((m for m in list[Any](trunk.modules()) if issubclass(type(m), kind)), None) for kind in kinds)
+    mean, spread = (sum(trunk.pretrained_cfg[name]) / 3 for name in ("mean", "std"))
+    if stem and norm and norm.num_features == stem.out_channels:
+        norm.running_mean.mul_(spread).add_(mean * stem.weight.detach().sum(dim=(1, 2, 3)))
+        norm.running_var.mul_(spread**2)
+
+
 def build(spec: Network, outputs: int, start: str = RANDOM) -> Model:
     """`start` is `RANDOM`, `IMAGENET`, or a checkpoint that gives the trunks. The heads are always new."""
     model = (Gmic if spec.architecture == "gmic" else Plain)(spec, outputs, pretrained=start == IMAGENET)
@@ -69,6 +79,8 @@ def build(spec: Network, outputs: int, start: str = RANDOM) -> Model:
     for name, parameter in model.named_parameters():
         if name.removesuffix(".weight").endswith(("saliency", "classifier", "fusion")):
             nn.init.zeros_(parameter)
+    for trunk in model.trunks if start == IMAGENET else ():
+        _take_plain_pixels(trunk)
     if start not in (IMAGENET, RANDOM):
         weights = read_checkpoint(Path(start))
         trunks = (
