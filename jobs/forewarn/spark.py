@@ -44,7 +44,7 @@ def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
             "spark.ui.showConsoleProgress": "false",
             "spark.driver.maxResultSize": "0",
             "spark.python.sql.dataFrameDebugging.enabled": "false",
-            "spark.driver.memory": memory or ("2g" if small else "4g"),
+            "spark.driver.memory": memory or ("2g" if small else f"{2048 + 256 * (os.process_cpu_count() or 1)}m"),
             "spark.driver.extraJavaOptions": f"{_LOGGING} {_QUICK_START if small else '-XX:+UseParallelGC'}",
             **{f"spark.executorEnv.{name}": value for name, value in (TELEMETRY_OFF | WORKER_MEMORY).items()},
         }
@@ -57,6 +57,7 @@ def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
     partitions = 1 if small else max(2 * session.sparkContext.defaultParallelism, rows // _ROWS_PER_PARTITION)
     per_job: dict[str, str | int | bool] = {
         "spark.sql.session.timeZone": "UTC",
+        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
         "spark.sql.shuffle.partitions": partitions,
         "spark.sql.adaptive.enabled": not small,
         "spark.sql.codegen.wholeStage": not small,

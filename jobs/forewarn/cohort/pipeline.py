@@ -1,6 +1,7 @@
 """Decisions, features and labels for a set of prediction points."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 import polars as pl
@@ -84,6 +85,18 @@ class Cohort:
 
     def evaluate(self, points: pl.DataFrame, windows: FeatureWindows, targets: Sequence[Target] = ()) -> pl.DataFrame:
         """A row per point: its decision, its `features` as a map if it is eligible, and a label per target."""
+        with self._evaluated(points, windows, targets) as frame:
+            return collect(frame).sort("point_id")
+
+    def scan(self, points: pl.DataFrame, windows: FeatureWindows, targets: Sequence[Target]) -> pl.LazyFrame:
+        """The same in no order, and on disk until it is wanted."""
+        with self._evaluated(points, windows, targets) as frame:
+            return self._space.scan(frame)
+
+    @contextmanager
+    def _evaluated(
+        self, points: pl.DataFrame, windows: FeatureWindows, targets: Sequence[Target]
+    ) -> Iterator[DataFrame]:
         decided = self._decisions(points).persist()
         try:
             eligible = F.col("status") == Status.ELIGIBLE.value
@@ -96,8 +109,6 @@ class Cohort:
                 self._followed_up(decided).withColumns(labels).select(*decided.columns, *labels) if labels else decided
             )
             frame = frame.join(measured, ["patient_id", "point_id"], "left")
-            return collect(frame.withColumn("features", F.when(eligible, together)).drop("age", "measured")).sort(
-                "point_id"
-            )
+            yield frame.withColumn("features", F.when(eligible, together)).drop("age", "measured")
         finally:
             decided.unpersist()

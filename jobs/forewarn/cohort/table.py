@@ -75,19 +75,25 @@ def build_cohort(
     )
     with workspace(settings.spark, snapshot.rows) as space:
         cohort = Cohort(space, snapshot, settings, population)
-        decided = cohort.evaluate(exam_points(snapshot.selected), plan.windows, plan.targets)
+        on_disk = cohort.scan(exam_points(snapshot.selected), plan.windows, plan.targets)
+        del snapshot.tables["observations"]  # most of the memory in use
+        decided = on_disk.collect()
     rows = pl.concat([look_ahead(decided, snapshot, population), bad_exam_rows(snapshot)], how="diagonal_relaxed")
     features = all_features(settings.dictionary)
-    exams = widen(rows.sort("point_id"), "features", features).select(
-        pl.col("point_id").alias("exam_id"),
-        "status",
-        "reason",
-        "as_of",
-        "patient_id",
-        "stay_id",
-        pl.col("occurred_at").alias("acquired_at"),
-        *features,
-        *(f"label_{target.name}" for target in plan.targets),
+    exams = (
+        widen(rows, "features", features)
+        .sort("point_id")
+        .select(
+            pl.col("point_id").alias("exam_id"),
+            "status",
+            "reason",
+            "as_of",
+            "patient_id",
+            "stay_id",
+            pl.col("occurred_at").alias("acquired_at"),
+            *features,
+            *(f"label_{target.name}" for target in plan.targets),
+        )
     )
     if out is not None:
         write_table(exams, Path(out))
