@@ -42,12 +42,11 @@ def show(title: str, times: Mapping[str, float]) -> None:
         print(f"  {name:42} {taken * 1000:7.0f} ms  {times[PAPER] / taken:6.2f}x", flush=True)
 
 
-def matrix_rates() -> list[float]:
-    """The core's multiply-adds a second in large float32 and int8 matrix products, at the best of several."""
+def peak_rate() -> float:
+    """The core's multiply-adds a second in a large int8 matrix product, at the best of several."""
     side = 2048
-    floats, integers = torch.rand(side, side), torch.randint(-127, 127, (side, side), dtype=torch.int8)
-    products = (partial(torch.mm, floats, floats), partial(torch._int_mm, integers, integers))
-    return [side**3 / min(seconds(product) for _ in range(5)) for product in products]
+    matrix = torch.randint(-127, 127, (side, side), dtype=torch.int8)
+    return side**3 / min(seconds(partial(torch._int_mm, matrix, matrix)) for _ in range(20))
 
 
 def cold(bundle: Bundle, papers: PapersWay, file: Path) -> dict[str, float]:
@@ -88,9 +87,7 @@ def main(images: int = 6, only: str = "lossless,syntaxes,paper,cold", models: Pa
             times = interleaved(ways, [radiograph(rng) for _ in range(images + 1)])
             show(f"JPEG lossless: {machine()}", times)
             rate = multiply_adds() / (times["Forewarn, int8"] - times["Forewarn's decoding and preprocessing"])
-            in_floats, in_integers = matrix_rates()
-            print(f"  The int8 networks do {rate / 1e9:.0f} G multiply-adds a second.")
-            print(f"  Matrix products do {in_floats / 1e9:.0f} G in float32 and {in_integers / 1e9:.0f} G in int8.")
+            print(f"  The int8 networks do {rate / 1e9:.0f} G multiply-adds a second, of {peak_rate() / 1e9:.0f} G.")
         for syntax in list(SYNTAXES)[1:] if "syntaxes" in only else ():
             ways = {PAPER: papers, "Forewarn, int8": ours}
             if syntax == uid.JPEG2000Lossless:

@@ -32,7 +32,7 @@ SYNTAXES: dict[uid.UID, Callable[[np.ndarray], Any] | None] = {
     uid.ExplicitVRLittleEndian: None,
     uid.DeflatedExplicitVRLittleEndian: None,
     uid.RLELossless: None,
-    uid.JPEGExtended12Bit: lambda p: imagecodecs.jpeg8_encode(p, level=90, bitspersample=12),
+    uid.JPEGBaseline8Bit: lambda p: imagecodecs.jpeg8_encode(p, level=90),
     uid.JPEGLSLossless: None,
     uid.HTJ2KLossless: lambda p: imagecodecs.htj2k_encode(p, reversible=True),
     uid.JPEG2000Lossless: lambda p: imagecodecs.jpeg2k_encode(p, codecformat="j2k", reversible=True, bitspersample=12),
@@ -41,6 +41,8 @@ SYNTAXES: dict[uid.UID, Callable[[np.ndarray], Any] | None] = {
 
 def full_size_dataset(rng: np.random.Generator, syntax: uid.UID = uid.JPEGLosslessSV1) -> Dataset:
     pixels = chest_phantom(rng, rng.random(), 3000, 2500)
+    if syntax == uid.JPEGBaseline8Bit:
+        pixels = (pixels >> 4).astype(np.uint8)
     dataset = radiograph_dataset(pixels, "benchmark", "benchmark")
     if encoder := SYNTAXES[syntax]:
         set_frame(dataset, bytes(encoder(pixels)), syntax)

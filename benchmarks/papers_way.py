@@ -20,7 +20,7 @@ from forewarn_schemas.recipe import DEFAULT_RECIPE, Network, load_recipe
 _RECIPE = load_recipe(DEFAULT_RECIPE)
 OUTPUTS = {"gmic": len(_RECIPE.targets), "drc": len(_RECIPE.curve_targets)}
 # The quickest of pydicom's own decoders for each syntax.
-_PLUGINS = {uid.JPEGLosslessSV1: "gdcm", uid.JPEGLSLossless: "gdcm", uid.JPEGExtended12Bit: "gdcm"}
+_PLUGINS = {uid.JPEGLosslessSV1: "gdcm", uid.JPEGLSLossless: "gdcm", uid.JPEGBaseline8Bit: "pillow"}
 
 
 class _ThreeChannelStem(nn.Conv2d):

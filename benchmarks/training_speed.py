@@ -52,7 +52,7 @@ def main(size: int = 1024, steps: int = 3, cohort: int = 0) -> None:
     """With `cohort`, only Forewarn's loop runs, on so many exams."""
     patch = max(32, size * 7 // 1024 * 32)
     recipe, rng = (
-        load_recipe(DEFAULT_RECIPE, {"gmic": {"size": size, "patch_size": patch, "start": "random"}}),
+        load_recipe(DEFAULT_RECIPE, {"gmic": {"size": size, "patch_size": patch}}),
         np.random.default_rng(),
     )
     with tempfile.TemporaryDirectory() as folder:

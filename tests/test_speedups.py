@@ -85,7 +85,8 @@ def residual_block():
     rng = np.random.default_rng(0)
     text = """<ir_version: 10, opset_import: ["": 20]> g (float[1,1,32,32] x) => (float[1,4,16,16] y) {
         s = Conv<pads=[3,3,3,3], strides=[2,2]>(x, stem)  r = Relu(s)
-        a = Conv<pads=[1,1,1,1]>(r, w)  b = Add(r, a)  c = Relu(b)  d = Conv<pads=[1,1,1,1]>(c, w)  y = Conv(d, head) }"""
+        a = Conv<pads=[1,1,1,1]>(r, w)  b = Add(r, a)  c = Relu(b)
+        d = Conv<pads=[1,1,1,1]>(c, w)  y = Conv(d, head) }"""
     model, scales = onnx.parser.parse_model(text), np.geomspace(0.1, 10, 32)[:, None, None]
     weights = {
         "stem": rng.standard_normal((32, 1, 7, 7)) * scales[:, None],

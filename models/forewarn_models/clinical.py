@@ -71,7 +71,8 @@ class ClinicalModels:
         factors, offsets = np.array([spec.conversions.get(name, (1, 0)) for name in self._names]).T
         inputs = np.where(np.isnan(matrix), [spec.fill.get(n, np.nan) for n in self._names], matrix * factors + offsets)
         options = {"pred_contrib" if by_feature else "raw_score": True, "num_threads": 1}
-        odds = np.array([b.predict(inputs, **options) for b in self._boosters[target]]).mean(axis=0)  # type: ignore[arg-type]
+        members = [booster.predict(inputs, **options) for booster in self._boosters[target]]  # type: ignore[arg-type]
+        odds = np.array(members).mean(axis=0)
         if spec.logistic:
             terms = spec.logistic[target].contributions(inputs)
             odds += spec.logistic_share * ((terms if by_feature else terms.sum(axis=1)) - odds)

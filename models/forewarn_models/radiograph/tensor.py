@@ -1,5 +1,7 @@
 """The paper's preprocessing: normalise, crop the black border, crop the centre, resize."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -17,24 +19,21 @@ _MIN_CONTENT = 0.05  # the share of the tensor that must differ from its commone
 
 def to_tensor(raster: Raster, size: int) -> NDArray[np.uint16]:
     """The darkest pixel inside the border becomes 0 and the brightest 65,535, whatever the file's range was."""
-    is_padding = np.isnan(raster.brightness)
-    levels, rank_of = np.unique(np.where(is_padding, -np.inf, raster.brightness), return_inverse=True)
-    ranks = cv2.LUT(raster.words, rank_of.astype(np.uint16))
-    inside = _crop_borders(np.asarray(ranks, dtype=np.uint16))
-
-    darkest, brightest = int(inside.min()), int(inside.max())
+    brightness = raster.brightness[: int(raster.words.max()) + 1]
+    is_padding = np.isnan(brightness)
+    levels, rank_of = np.unique(np.where(is_padding, -np.inf, brightness), return_inverse=True)
+    inside, darkest, brightest = _crop_borders(_look_up(raster.words, rank_of))
     if darkest == 0 and is_padding.any() and brightest > 0:
         darkest = int(inside.min(where=inside > 0, initial=brightest))
     if darkest == brightest or min(inside.shape) < MIN_SIDE:
         raise RefusedImageError(Reason.FLAT, "the image is blank")
     low, high = levels[darkest], levels[brightest]
-    greys = np.zeros(WORDS, dtype=np.uint16)
-    greys[: len(levels)] = np.rint((np.clip(levels, low, high) - low) / (high - low) * WHITE)
+    greys = np.rint((np.clip(levels, low, high) - low) / (high - low) * WHITE)
 
     side = min(inside.shape)
     top, left = ((length - side) // 2 for length in inside.shape)
     square = inside[top : top + side, left : left + side]
-    cv2.LUT(square, greys, dst=square)
+    _look_up(square, greys, square)
     sample = square[:: -(-side // 128), :: -(-side // 128)]
     _, counts = np.unique(sample, return_counts=True)
     if len(counts) < _MIN_LEVELS or counts.max() > (1 - _MIN_CONTENT) * sample.size:
@@ -51,18 +50,26 @@ def to_released_tensor(raster: Raster, size: int, from_zero: bool) -> NDArray[np
     return np.asarray(np.rint(np.asarray(framed.resize((size, size), Image.Resampling.BILINEAR)) * WHITE), np.uint16)
 
 
-def _crop_borders(ranks: NDArray[np.uint16]) -> NDArray[np.uint16]:
-    """Drop edge rows and columns that hold only the darkest level. Padding ranks darkest of all."""
+def _look_up(
+    words: NDArray[np.uint16], table: NDArray[Any], out: NDArray[np.uint16] | None = None
+) -> NDArray[np.uint16]:
+    return np.asarray(cv2.LUT(words, np.pad(table.astype(np.uint16), (0, WORDS - len(table))), dst=out), np.uint16)
+
+
+def _crop_borders(ranks: NDArray[np.uint16]) -> tuple[NDArray[np.uint16], int, int]:
+    """Drop edge rows and columns that hold only the darkest level, and give the extremes of what is left.
+
+    Padding ranks darkest of all.
+    """
     for _ in range(_MAX_BORDERS):
-        darkest = ranks.min()
+        darkest = int(ranks.min())
+        if all(edge.max() > darkest for edge in (ranks[0], ranks[-1], ranks[:, 0], ranks[:, -1])):
+            return ranks, darkest, int(ranks.max())
         rows, columns = (np.flatnonzero(ranks.max(axis=axis) > darkest) for axis in (1, 0))
         if len(rows) == 0:
             break
-        inner = ranks[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        if inner.shape == ranks.shape:
-            break
-        ranks = inner
-    return ranks
+        ranks = ranks[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return ranks, int(ranks.min()), int(ranks.max())
 
 
 def resize(tensor: NDArray[np.uint16], size: int) -> NDArray[np.uint16]:

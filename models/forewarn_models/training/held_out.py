@@ -53,7 +53,7 @@ def conclude(
         )
     for fold in np.unique(folds) if folds is not None else ():
         others = fuse(
-            with_fusion(manifest, images, clinical, exams.labels, np.not_equal(folds, fold)), images, clinical
+            with_fusion(manifest, images, clinical, exams.labels, np.asarray(folds != fold)), images, clinical
         )
         scores = {name: np.where(folds == fold, others[name], values) for name, values in scores.items()}
 
