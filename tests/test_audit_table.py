@@ -12,7 +12,7 @@ from browser import opened, text_of
 from commands import run, run_json
 from forewarn.audits.cases import Cases
 from forewarn.audits.groups import subgroups
-from forewarn_models.statistics.bootstrap import Sample, degrees
+from forewarn_models.statistics.bootstrap import Sample
 from forewarn_schemas.errors import BrokenTableError
 from repeat_exams import repeat_exams
 
@@ -40,7 +40,8 @@ def test_the_command_gives_the_documented_figures_without_spark(tmp_path):
     gap = found["auc"]["value"] - roc_auc_score(ROWS["events"], ROWS["other"])
     drawn_error = (compared["auc_difference"]["high"] - compared["auc_difference"]["low"]) / 3.92
     assert compared["z"] == pytest.approx(gap / drawn_error, rel=0.1)
-    freedom = degrees(ROWS["patients"].to_numpy(), ROWS["events"].to_numpy(), ~ROWS["events"].to_numpy())
+    sizes = ROWS.filter(pl.col("events") == 1)["patients"].unique_counts().to_numpy().astype(float)
+    freedom = (sizes**2).sum() ** 2 / (sizes**4).sum()  # Satterthwaite's
     assert compared["p"] == pytest.approx(2 * t.sf(abs(compared["z"]), freedom))
     plain = run(*options, PYTHONPROFILEIMPORTTIME="1")
     assert "each taken as its own patient" in plain.stdout
