@@ -123,6 +123,12 @@ def false_alerts_in_a_year(bundle: Bundle, pool: Pool, rng: np.random.Generator)
     return raised
 
 
+def scored(pool: Pool, rng: np.random.Generator, count: int) -> pl.DataFrame:
+    """A window as the ledger's are: it holds `count` exams with features, and the excluded ones among them."""
+    rows = pool.draw(rng, 2 * count).sort(pl.col("patient_id").cast(int))
+    return rows.filter((pl.col("status") == "scored").cum_sum() <= count).sort("as_of")
+
+
 def is_a(variable: str, kind: str, factor: float | None = None) -> Callable[[Alert], bool]:
     return lambda alert: (alert.variable, alert.kind, alert.factor) == (variable, kind, factor)
 
@@ -157,7 +163,10 @@ def main(
     for name, (variable, code, fault, kind, factor) in faults.items():
         found = [
             ledger_alerts(
-                model, pool.draw(rng, REFERENCE), *changed(pool.draw(rng, 50), variable, fault), run < _EVIDENTLY_RUNS
+                model,
+                pool.draw(rng, REFERENCE),
+                *changed(scored(pool, rng, 50), variable, fault),
+                run < _EVIDENTLY_RUNS,
             )
             for run in range(runs // 2)
         ]

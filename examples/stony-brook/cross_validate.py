@@ -16,7 +16,7 @@ from sklearn.ensemble import VotingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -41,31 +41,35 @@ def held_out_risks(rows: pl.DataFrame, folds: KFold) -> pl.DataFrame:
     return pl.concat(found).sort("row")
 
 
+def blend_risks(features: np.ndarray, events: np.ndarray, folds: KFold, *, blind: bool) -> np.ndarray:
+    """Gaps get the median. Trees learn to recognise it, so a `blind` blend trains on other patients' values instead."""
+    risks, rng = np.empty(len(events)), np.random.default_rng(0)
+    trees = LGBMClassifier(
+        n_estimators=250, learning_rate=0.02, num_leaves=6, colsample_bytree=0.5, n_jobs=1, verbose=-1
+    )
+    members = VotingClassifier([("linear", LogisticRegression(alpha=20)), ("trees", trees)], voting="soft")
+    blend = make_pipeline(SimpleImputer(strategy="median"), StandardScaler(), members)
+    for seen, unseen in folds.split(features):
+        rows = features[seen]
+        for column in rows.T if blind else ():
+            gaps = np.isnan(column)
+            column[gaps] = rng.choice(column[~gaps], gaps.sum())
+        risks[unseen] = blend.fit(rows, events[seen]).predict_proba(features[unseen])[:, 1]
+    return risks
+
+
 def main(patients: Path, repeats: int = 3) -> None:
     recipe, rows = load_recipe(RECIPE), pl.read_csv(patients, infer_schema=False)
     table = RecipeTable(patients, recipe, [], Settings())
     features, figures = pl.DataFrame(table.features()).to_numpy(), []
-    boosted = LGBMClassifier(
-        n_estimators=250, learning_rate=0.02, num_leaves=6, colsample_bytree=0.5, n_jobs=1, verbose=-1
-    )
-    members = VotingClassifier([("linear", LogisticRegression(alpha=20)), ("trees", boosted)], voting="soft")
-    blend = make_pipeline(SimpleImputer(strategy="median"), StandardScaler(), members)
     for seed in range(repeats):
         risks = held_out_risks(rows, folds := KFold(5, shuffle=True, random_state=seed))
         for target in recipe.targets:
             events, own = np.asarray(table.label(target.name)) == "positive", risks[f"risk_{target.name}"].to_numpy()
-            other = cross_val_predict(blend, features, events, cv=folds, method="predict_proba")[:, 1]
+            others = [roc_auc_score(events, blend_risks(features, events, folds, blind=b)) for b in (True, False)]
             slope = LogisticRegression(alpha=0).fit(logit(own)[:, None], events).coef_.item()
-            figures.append(
-                (
-                    target.name,
-                    roc_auc_score(events, own),
-                    events.mean() / own.mean(),
-                    slope,
-                    roc_auc_score(events, other),
-                )
-            )
-    names = ["target", "AUC", "observed/expected", "slope", "the blend's AUC"]
+            figures.append((target.name, roc_auc_score(events, own), events.mean() / own.mean(), slope, *others))
+    names = ["target", "AUC", "observed/expected", "slope", "blind blend", "median blend"]
     print(
         pl.DataFrame(figures, names, orient="row").group_by("target", maintain_order=True).agg(pl.all().mean().round(3))
     )

@@ -19,7 +19,8 @@ from forewarn_schemas.variables import Kind, Variable, feature_names
 
 _HEADERS = {"device": "Device", "view": "View", "bit_depth": "Bit depth", "encoding": "Transfer syntax"}
 _COMPONENTS, _FITTED_ROWS = 8, 2000
-_VITAL_WEIGHT = 4  # a vital sign moves scores most
+_VITAL_WEIGHT = 12  # a vital sign moves scores most
+_PRESENCE_WEIGHT = 0.25  # a lost feed is too plain to need more
 _SET_ASIDE_REACH = timedelta(hours=36)
 Columns = list[tuple[Signal, pl.Expr | None]]  # None for a column that is added another way
 
@@ -36,7 +37,7 @@ def _columns(manifest: Manifest, dictionary: Mapping[str, Variable]) -> Columns:
         columns += [
             (Signal(f"value {name}", name, Group.VARIABLES, variable.title, weight, conversions=conversions), value),
             (
-                Signal(f"has {name}", name, Group.VARIABLES, variable.title, is_presence=True),
+                Signal(f"has {name}", name, Group.VARIABLES, variable.title, _PRESENCE_WEIGHT, is_presence=True),
                 pl.when(described).then(value.is_not_null()),
             ),
         ]

@@ -2,6 +2,8 @@
 
 import csv
 import re
+import threading
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -23,6 +25,7 @@ _SEPARATORS = ",;\t|"
 _TITLE_LINES = 20
 _BATCH_BYTES = 32 << 20
 _BATCH_ROWS = 500_000
+_RELEASE_SECONDS = 2
 _Batch = tuple[pl.DataFrame, int, dict[str, str]]
 
 
@@ -151,4 +154,8 @@ def _csv_batches(path: Path, expected: Header, mapping: TableMapping) -> Iterato
                 seen = len(malformed)
                 yield pl.DataFrame(batch), sum(malformed[:seen]), spellings
                 del malformed[:seen]
+        # Arrow drops the handler on a thread of its own, which hangs the process if Python is exiting by then.
+        weakref.finalize(set_aside, (released := threading.Event()).set)
+        del reader, set_aside
+        released.wait(_RELEASE_SECONDS)
     yield pl.DataFrame(schema=dict.fromkeys(names, pl.String)), sum(malformed), spellings

@@ -32,7 +32,8 @@ def student_recipe(teacher: Recipe, size: int | None, backbone: str | None, epoc
         "global_backbone": backbone or (teacher.gmic.global_backbone if from_scratch else _BACKBONE),
         "start": RANDOM if from_scratch else IMAGENET,
         "l1_weight": 0,
-        "learning_rate": max(teacher.gmic.learning_rate, 2e-4),
+        "learning_rate": teacher.gmic.learning_rate if from_scratch else 3e-5,
+        "head_learning_rate": None if from_scratch else 5e-4,
         "epochs": epochs or 2 * teacher.gmic.epochs,
     }
     changes = {

@@ -18,6 +18,7 @@ from forewarn_schemas.errors import TrainingError
 from forewarn_schemas.recipe import IMAGENET, Augmentation
 
 _NORM_BATCHES = 32
+_STABLE_RATE = 1.25e-4  # above it, a trunk whose batch norms cannot adapt may collapse to a constant
 
 
 class DivergedError(TrainingError):
@@ -64,7 +65,7 @@ def train_network(
     """Fit `model` in place and leave it on the CPU, ready for export. Tensors are read a batch at a time."""
     spec = model.spec
     model.to(_device(), memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    keeps_norms = spec.keep_norms and spec.start == IMAGENET
+    keeps_norms = spec.keep_norms and spec.start == IMAGENET and spec.learning_rate <= _STABLE_RATE
     for module in model.modules():
         if keeps_norms and isinstance(module, torch.nn.BatchNorm2d):
             module.eval()
