@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -28,6 +28,7 @@ from forewarn_schemas.statuses import Part
 FORMAT = 1
 MANIFEST = "manifest.json"
 SEAL = "seal.json"
+INT8 = "int8"
 SYNTHETIC_NOTICE = "NOT FOR CLINICAL USE: trained on synthetic data"
 
 
@@ -120,6 +121,13 @@ class Bundle:
     @property
     def version(self) -> str:
         return self.seal.version
+
+    def copy_parts(self, folder: Path, parts: Iterable[str], *, int8: bool = True) -> None:
+        """The files of networks, or of "gbm", for another bundle to be built on."""
+        starts = tuple(f"{part}_" for part in parts)
+        for name in self.seal.files:
+            if name.startswith(starts) and (int8 or INT8 not in name):
+                shutil.copyfile(self.path / name, folder / name)
 
     def copy_to(self, target: Path) -> Bundle:
         with building(target) as folder:

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from forewarn_models.bundle import INT8
 from forewarn_models.fusion import risk_curve
 from forewarn_models.patches import cut_patches, locate_patches
 from forewarn_models.radiograph.augmentation import views
 from forewarn_models.radiograph.tensor import network_input
 from forewarn_models.sessions import open_session
 from forewarn_schemas.recipe import CurveNetwork, Network, Recipe
-
-INT8 = "int8"
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,8 @@ def training(result: TrainSummary) -> Parts:
     yield from _set_aside(result.set_aside)
     yield "Patients: " + ", ".join(f"{size.patients:,} {part}" for part, size in result.parts.items() if size.exams)
     yield from (
-        f"{name}: {'served' if gate.passed else 'not served'}. {gate.why}" for name, gate in result.gates.items()
+        f"{name}: {'passed its gate' if gate.passed else 'not served'}. {gate.why}"
+        for name, gate in result.gates.items()
     )
     yield f"\nOn {result.tested_on}:"
     parts = list(next(iter(result.held_out.values())).all_exams)

@@ -80,16 +80,18 @@ class Run:
                 eligible = (
                     decided.filter(is_status(Status.ELIGIBLE)).join(images, on="point_id").sort("as_of", "point_id")
                 )
-                dispatcher, done_count = Dispatcher(space, self.ledger, [bundle, *challengers], root), 0
-                for chunk in eligible.iter_slices(self._settings.scoring.commit_every):
-                    self._progress("Scoring", done_count, len(eligible))
-                    self._commit(chunk.join(dispatcher.score(chunk), on="point_id"), snapshot)
-                    done_count += len(chunk)
-                    self._progress("Scoring", done_count, len(eligible))
+                if len(eligible):
+                    self._score(eligible, Dispatcher(space, self.ledger, [bundle, *challengers], root), snapshot)
         summary = self._finish(snapshot, reconcile)
         if reconcile or self.track.mode is Mode.BACKFILL:
             self.ledger.compact()
         return summary
+
+    def _score(self, eligible: pl.DataFrame, dispatcher: Dispatcher, snapshot: Snapshot) -> None:
+        self._progress("Scoring", done := 0, len(eligible))
+        for chunk in eligible.iter_slices(self._settings.scoring.commit_every):
+            self._commit(chunk.join(dispatcher.score(chunk), on="point_id"), snapshot)
+            self._progress("Scoring", done := done + len(chunk), len(eligible))
 
     def _scores_without_status(self) -> pl.DataFrame:
         listed = self.statuses.lazy().filter(is_status(Status.SCORED))

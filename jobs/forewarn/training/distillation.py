@@ -83,6 +83,6 @@ def distill(
 
         exams = as_exams(rows, material.recipe, material.features)
         fitted = fit_student(
-            folder := work / "bundle", work, draft_of(material, material.recipe, folder), exams, model, progress
+            folder := work / "bundle", draft_of(material, material.recipe, folder), exams, model, progress
         )
         return finish(settings, material, fitted, folder, target, from_table=table is not None)

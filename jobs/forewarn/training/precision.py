@@ -1,6 +1,5 @@
 """`forewarn models float32`: a bundle again, without its int8 graphs."""
 
-import shutil
 from pathlib import Path
 
 import polars as pl
@@ -11,8 +10,7 @@ from forewarn.store.tables import REFERENCES, SPLITS
 from forewarn.training.job import TrainSummary
 from forewarn.training.sealing import record, seal
 from forewarn.training.workshop import check_new
-from forewarn_models.bundle import building
-from forewarn_models.serving import INT8
+from forewarn_models.bundle import INT8, building
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError
 
@@ -24,12 +22,10 @@ def in_float32(settings: Settings, model: Path | str, out: Path | str) -> TrainS
     if not parent.manifest.int8:
         raise ConfigError("This model is in float32 already.")
     provenance = parent.manifest.provenance | {
-        "Precision": f"Model {parent.version} in float32; the figures are its own"
+        "Precision": f"Model {parent.version} in float32; the figures are that model's"
     }
     with building(target) as folder:
-        for name in parent.seal.files:
-            if name.startswith(("gbm_", *parent.manifest.members)) and INT8 not in name:
-                shutil.copyfile(parent.path / name, folder / name)
+        parent.copy_parts(folder, ["gbm", *parent.manifest.members], int8=False)
         bundle = seal(folder, parent.manifest.model_copy(update={INT8: (), "provenance": provenance}))
         split, reference = (
             ledger.scan(table).filter(model_version=parent.version).collect() for table in (SPLITS, REFERENCES)

@@ -1,6 +1,5 @@
 """`forewarn recalibrate`: new fusion weights, calibration and thresholds for the same parts, from stored scores."""
 
-import shutil
 from datetime import timedelta
 from pathlib import Path
 
@@ -92,9 +91,7 @@ def recalibrate(
         manifest = manifest.model_copy(update={"fitted_period": (min(ends), max(ends))})
 
     with building(target) as folder:
-        for name in parent.seal.files:
-            if name.startswith(("gbm_", *recipe.networks)):
-                shutil.copyfile(parent.path / name, folder / name)
+        parent.copy_parts(folder, ["gbm", *recipe.networks])
         bundle = seal(folder, manifest)
         earlier = ledger.scan(SPLITS).filter(pl.col("part") != Part.TEST.value, model_version=parent.version).collect()
         split = pl.concat([each.select("patient_id", "part") for each in (earlier, fitted, rows)])

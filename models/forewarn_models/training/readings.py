@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from forewarn_models.bundle import Manifest
+from forewarn_models.bundle import INT8, Manifest
 from forewarn_models.ensemble import Ensemble, image_columns
 from forewarn_models.fusion import Floats
-from forewarn_models.serving import INT8, cores, graph_files
+from forewarn_models.serving import cores, graph_files
 from forewarn_models.training.exams import Exams
 from forewarn_models.training.gate import MIN_EXAMS, gate, too_few
 from forewarn_models.training.held_out import with_fusion

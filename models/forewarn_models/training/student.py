@@ -1,6 +1,5 @@
 """Distillation: a plain network learns the outputs that a teacher's members and views average to."""
 
-import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,7 @@ from forewarn_schemas.statuses import Part
 AUC_MARGIN = 0.01
 
 
-def fit_student(folder: Path, work: Path, draft: Manifest, exams: Exams, teacher: Bundle, progress: Progress) -> Fitted:
+def fit_student(folder: Path, draft: Manifest, exams: Exams, teacher: Bundle, progress: Progress) -> Fitted:
     """The clinical models are the teacher's own. The two are compared on the calibration patients."""
     recipe, theirs = draft.recipe, teacher.manifest
     tensors, _ = exams[exams.rows(Part.DEVELOPMENT)].images("gmic")
@@ -36,8 +35,7 @@ def fit_student(folder: Path, work: Path, draft: Manifest, exams: Exams, teacher
         recipe.networks["gmic"], window_loss, tensors, lessons, recipe, 0, partial(progress, "Training the student")
     )
     difference = export_member(model, "gmic", 0, recipe, exams, folder)
-    for name in (name for name in teacher.seal.files if name.startswith("gbm_")):
-        shutil.copyfile(teacher.path / name, folder / name)
+    teacher.copy_parts(folder, ["gbm"])
     parts = {"members": {"gmic": 1}, "clinical": theirs.clinical, "onnx_difference": difference}
     fitted = served(folder, draft.model_copy(update=parts), exams, progress)
 
@@ -45,11 +43,11 @@ def fit_student(folder: Path, work: Path, draft: Manifest, exams: Exams, teacher
     unseen = exams[rows]
     images = {name: read(name, unseen.tensors).outputs for name in theirs.recipe.networks}
     before = fuse(theirs, images, Ensemble(teacher.path, theirs, 1).clinical.predict(unseen.features))
-    risks = (
+    teachers, own = (
         np.stack([scores[f"risk_{t.name}"][some] for t in recipe.targets], axis=1)
         for scores, some in ((before, slice(None)), (fitted.scores, rows))
     )
-    drop = max(auc_drops(next(risks), next(risks), unseen.labels), default=None)
+    drop = max(auc_drops(teachers, own, unseen.labels), default=None)
     if drop is None or drop > AUC_MARGIN:
         found = (
             "There are too few events to compare the student with its teacher"
