@@ -29,7 +29,7 @@ class Airflow:
         self.process.stdout.readline()
 
     def query(self, sql, *values):
-        with closing(sqlite3.connect(self.home / "airflow.db", timeout=60)) as database:
+        with closing(sqlite3.connect(self.home / "airflow.db", timeout=60, autocommit=True)) as database:
             return database.execute(sql, values).fetchall()
 
     def run(self, dag, **conf):
@@ -53,9 +53,15 @@ class Airflow:
 
     @contextmanager
     def using(self, warehouse, store):
-        """Tasks read the settings file afresh."""
+        """Tasks read the settings file afresh, so no scheduled run may start while it is swapped."""
         for dag in ("forewarn_hourly", "forewarn_audit", "forewarn_drift"):
             self.finished(dag, "scheduled")
+        self.query("update dag set is_paused = 1 where dag_id = 'forewarn_hourly'")
+        due = "select 1 from dag where not is_paused and next_dagrun_create_after < datetime('now', '+3 minutes')"
+        while self.query(f"{due} union select 1 from dag_run where state = 'running' and dag_id != 'forewarn_hourly'"):
+            time.sleep(1)
+        while self.query("select 1 from task_instance where state in ('queued', 'running')"):
+            time.sleep(1)
         before = self.config.read_text()
         self.config.write_text(
             f'source.path = "{warehouse}"\nstore.path = "{store}"\nscoring.live_from = 2020-01-01T00:00:00Z'
