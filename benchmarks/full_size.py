@@ -43,7 +43,7 @@ def full_size_dataset(rng: np.random.Generator, syntax: uid.UID = uid.JPEGLossle
     pixels = chest_phantom(rng, rng.random(), 3000, 2500)
     if syntax == uid.JPEGBaseline8Bit:
         pixels = (pixels >> 4).astype(np.uint8)
-    dataset = radiograph_dataset(pixels, "benchmark", "benchmark")
+    dataset = radiograph_dataset(pixels, "", "benchmark")
     if encoder := SYNTAXES[syntax]:
         set_frame(dataset, bytes(encoder(pixels)), syntax)
     elif syntax.is_compressed:

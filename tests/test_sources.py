@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from forewarn import load_settings
+from forewarn.sources.focus import Focus
 from forewarn.sources.snapshot import read_snapshot
 from forewarn.sources.times import TimeReader
 from forewarn_schemas.errors import BrokenTableError, ConfigError
@@ -156,13 +157,13 @@ def test_a_bad_configuration_says_what_to_mend(tmp_path, text, message):
 
 
 def test_a_focused_read_learns_from_the_rows_that_it_passes_over(tmp_path):
-    tables = plain_tables("a")
+    tables, recent = plain_tables("a"), Focus(since=at(0), thin=True)
     tables["observations"] += [observation("a", "ldh", "1,250", 1), observation("old", "ldh", "250,5", -500)]
     tables["observations"] += [observation("a", "spo2", "see note", hour) for hour in range(5)]
     write_warehouse(tmp_path / "warehouse", tables | {"observations": tables["observations"][:4]})
     settings = settings_for(tmp_path, variables={"ldh": DICTIONARY["ldh"].model_copy(update={"plausible": (0, 2000)})})
-    assert 1.25 in read_snapshot(settings, at(100), focused=True).tables["observations"]["value"]
+    assert 1.25 in read_snapshot(settings, at(100), period=recent).tables["observations"]["value"]
     # The patient's own rows are mostly unreadable, and the table as a whole is not.
     tables["observations"] += [observation("old", "spo2", 95, -500 - hour) for hour in range(40)]
     write_warehouse(tmp_path / "warehouse", tables)
-    assert read_snapshot(settings, at(100), focused=True).set_aside == {"observations": {"unreadable_value": 5}}
+    assert read_snapshot(settings, at(100), period=recent).set_aside == {"observations": {"unreadable_value": 5}}

@@ -35,7 +35,7 @@ gbm = { trees = 20 }
 
 
 def jpeg2000(pixels):
-    dataset = radiograph_dataset(pixels, "p", "x")
+    dataset = radiograph_dataset(pixels, "", "x")
     frame = imagecodecs.jpeg2k_encode(pixels, codecformat="j2k", reversible=True, bitspersample=12, resolutions=3)
     set_frame(dataset, bytes(frame), uid.JPEG2000Lossless)
     return encoded(dataset)

@@ -35,7 +35,7 @@ def write_warehouse(folder, tables):
 
 
 def write_image(path, seed=0, cut=False, **tags):
-    dataset = radiograph_dataset(chest_phantom(np.random.default_rng(seed), seed % 10 / 10, 72, 64), "p", str(seed))
+    dataset = radiograph_dataset(chest_phantom(np.random.default_rng(seed), seed % 10 / 10, 72, 64), "", str(seed))
     for tag, value in tags.items():
         setattr(dataset, tag, value)
     path.parent.mkdir(parents=True, exist_ok=True)

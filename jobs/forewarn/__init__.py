@@ -8,6 +8,7 @@ from forewarn_schemas.errors import ForewarnError as ForewarnError
 from forewarn_schemas.errors import NothingScoredError as NothingScoredError
 
 if TYPE_CHECKING:
+    from forewarn.archives.receiver import receiving as receiving
     from forewarn.audits.job import audit as audit
     from forewarn.audits.job import reader_cases as reader_cases
     from forewarn.audits.table import audit_table as audit_table
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from forewarn.local_airflow import dags_folder as dags_folder
     from forewarn.monitoring.job import drift as drift
     from forewarn.monitoring.tables import drift_tables as drift_tables
+    from forewarn.onboarding.check import check as check
+    from forewarn.onboarding.init import init as init
+    from forewarn.outputs.job import publish as publish
     from forewarn.predictions import predict_table as predict_table
     from forewarn.scoring.jobs import backfill as backfill
     from forewarn.scoring.jobs import score as score
@@ -43,6 +47,10 @@ if TYPE_CHECKING:
     from forewarn_schemas.config import load_settings as load_settings
 
 _HOMES = {
+    "forewarn.archives.receiver": ("receiving",),
+    "forewarn.onboarding.check": ("check",),
+    "forewarn.onboarding.init": ("init",),
+    "forewarn.outputs.job": ("publish",),
     "forewarn.audits.job": ("audit", "reader_cases"),
     "forewarn.audits.table": ("audit_table",),
     "forewarn.cohort.table": ("build_cohort",),

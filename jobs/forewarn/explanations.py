@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from forewarn.archives.opening import open_archive
+from forewarn.archives.studies import Fetcher, read_study
 from forewarn.reports.explanation import Contribution, Explanation, explanation_page
 from forewarn.reports.pages import write_text
 from forewarn.sources.canonical import TableReader
-from forewarn.sources.studies import image_root, read_study
+from forewarn.sources.focus import Focus
 from forewarn.store.ledger import Ledger
 from forewarn.store.operations import choose_version, existing_ledger
 from forewarn.store.registry import Roles
@@ -82,10 +84,13 @@ def _images(
     recipe = ensemble.manifest.recipe
     if recipe.gmic is None:
         return []
-    references = [
-        image for rows in TableReader(EXAMS, settings) for image in rows.filter(exam_id=exam)["image"] if image
-    ]
-    study = read_study(image_root(settings), references, lambda _, content: preprocess(content, recipe.preprocessing))
+    rows = TableReader(EXAMS, settings).whole(
+        Focus(pl.Series([exam]), "exam_id"), lambda rows: rows.filter(exam_id=exam)
+    )
+    study = read_study(
+        Fetcher(open_archive(settings))(rows["image"].drop_nulls().to_list()),
+        lambda _, content: preprocess(content, recipe.preprocessing),
+    )
     tensors = [tensor for checksum, tensor in study.usable.items() if checksum in checksums]
     return [(resize(tensor, recipe.gmic.size), ensemble.read(tensor, "gmic")) for tensor in tensors]
 

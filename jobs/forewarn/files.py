@@ -1,17 +1,41 @@
 """Writing a file whole or not at all."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from forewarn_schemas.places import Place, reaching
+
+
+def flush(path: Path) -> None:
+    """Return once a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def private_folder(path: Path) -> Path:
+    """If it is new, only its owner and group can enter it."""
+    path.mkdir(mode=0o770, parents=True, exist_ok=True)
+    return path
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Place) -> Iterator[Path]:
     """A draft that takes the place of `path` in one step, open to its owner and group only."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+    beside = private_folder(path.parent) if isinstance(path, Path) else None
+    with tempfile.TemporaryDirectory(dir=beside, prefix=".") as folder:
         draft = Path(folder, path.name)
         yield draft
-        draft.chmod(0o640)
-        draft.replace(path)
+        if isinstance(path, Path):
+            draft.chmod(0o640)
+            flush(draft)
+            draft.replace(path)
+            flush(path.parent)
+        else:
+            with reaching(path.parent):
+                path.write_bytes(draft.read_bytes())

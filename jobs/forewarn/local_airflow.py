@@ -43,11 +43,12 @@ def run_airflow(config: Path | None, home: Path | None, port: int, echo: Callabl
         raise ConfigError("Airflow is not installed: install Forewarn's `airflow` extra.")
     file = config_path(config).absolute()
     settings = load_settings(file)
+    from forewarn.store.ledger import Ledger
     from forewarn.store.registry import serving_model
 
     if serving_model(settings) is None or settings.scoring.live_from is None:
         raise ConfigError(f"The hourly DAG needs a promoted model, and `live_from` under [scoring] in {file}.")
-    home = (home or settings.store.path / "airflow").absolute()
+    home = (home or Ledger(settings.store.path).work / "airflow").absolute()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     environment = airflow_environment(file, home, port)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from forewarn.archives.folder import Folder
+from forewarn.archives.studies import Fetcher, Study, read_study
 from forewarn.progress import Progress, silent
 from forewarn.sources.columns import RecipeTable
-from forewarn.sources.studies import Study, read_study
 from forewarn.tabular import check_destination, write_table
 from forewarn_models.bundle import open_bundle
 from forewarn_models.ensemble import Ensemble, ImageOutputs, fuse
@@ -17,19 +18,20 @@ from forewarn_models.radiograph import preprocess
 from forewarn_models.serving import cores
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError, ConfigError
+from forewarn_schemas.places import Place
 
 _BASES = ("nothing measured", "variables", "image", "image and variables")
 
 
 def _studies(
-    ensemble: Ensemble, root: Path, images: Sequence[list[str]], progress: Progress
+    ensemble: Ensemble, root: Place, images: Sequence[list[str]], progress: Progress
 ) -> list[Study[ImageOutputs]]:
     def outputs(checksum: str, content: bytes) -> ImageOutputs:
         return ensemble.outputs(preprocess(content, ensemble.manifest.recipe.preprocessing))
 
     studies = []
     for references in images:
-        studies.append(read_study(root, references, outputs) if references else Study({}, []))
+        studies.append(read_study(Fetcher(Folder(root))(references), outputs) if references else Study({}, []))
         progress("Scoring", len(studies), len(images))
     return studies
 

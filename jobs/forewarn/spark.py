@@ -1,6 +1,7 @@
 """The Spark session, and the way tables get into it."""
 
 import os
+import shutil
 import sys
 import tempfile
 import threading
@@ -12,11 +13,14 @@ from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
+from pyspark import SparkFiles
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from forewarn.java import java_home
+from forewarn.logins import spark_master
+from forewarn_models.bundle import scratch
 from forewarn_schemas import TELEMETRY_OFF
 from forewarn_schemas.config import Spark
 
@@ -27,6 +31,20 @@ _QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 WORKER_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 _STARTING = threading.Lock()
 _LOGGING = f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}"
+
+
+Work = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+
+
+def master_of(settings: Spark) -> str | None:
+    """None where spark-submit has chosen."""
+    if settings.master or settings.connection:
+        return settings.master or spark_master(str(settings.connection))
+    return None if "PYSPARK_GATEWAY_PORT" in os.environ else "local[*]"
+
+
+def is_local(settings: Spark) -> bool:
+    return (master_of(settings) or "").startswith("local")
 
 
 def _running() -> SparkSession | None:
@@ -48,11 +66,13 @@ def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
             "spark.driver.extraJavaOptions": f"{_LOGGING} {_QUICK_START if small else '-XX:+UseParallelGC'}",
             **{f"spark.executorEnv.{name}": value for name, value in (TELEMETRY_OFF | WORKER_MEMORY).items()},
         }
-        if settings.master.startswith("local"):
+        os.environ.setdefault("PYSPARK_PYTHON", str(settings.conf.get("spark.pyspark.python", sys.executable)))
+        if master := master_of(settings):
+            start["spark.master"] = master
+        if is_local(settings):
             os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
             start |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
-        builder = SparkSession.builder.appName("forewarn").master(settings.master)
-        session = builder.config(map={**start, **settings.conf}).getOrCreate()
+        session = SparkSession.builder.appName("forewarn").config(map={**start, **settings.conf}).getOrCreate()
 
     partitions = 1 if small else max(2 * session.sparkContext.defaultParallelism, rows // _ROWS_PER_PARTITION)
     per_job: dict[str, str | int | bool] = {
@@ -62,6 +82,7 @@ def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
         "spark.sql.adaptive.enabled": not small,
         "spark.sql.codegen.wholeStage": not small,
         "spark.sql.autoBroadcastJoinThreshold": -1,
+        "spark.sql.execution.arrow.maxBytesPerBatch": "64m",
         "spark.sql.constraintPropagation.enabled": False,
     }
     for name, value in per_job.items():
@@ -71,18 +92,35 @@ def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
 
 @dataclass(frozen=True)
 class Workspace:
-    """A session, and a private folder for the files of one job."""
+    """A session, and a private folder for the files of one job. A cluster cannot see it, and gets Arrow instead."""
 
     spark: SparkSession
     folder: Path
 
+    @property
+    def _local(self) -> bool:
+        return str(self.spark.sparkContext.master).startswith("local")
+
+    def ship(self, folder: Path, name: str) -> str:
+        """The name by which `shipped` finds a folder on any executor."""
+        if self._local:
+            return str(folder)
+        context, archive = self.spark.sparkContext, scratch() / f"{name}.tar"
+        if not any(sent.endswith(archive.name) for sent in context.listArchives):
+            context.addArchive(shutil.make_archive(str(archive.with_suffix("")), "tar", folder))
+        return archive.name
+
     def table(self, frame: pl.DataFrame) -> DataFrame:
+        if not self._local:
+            return self.spark.createDataFrame(frame.to_arrow())
         path = self.folder / f"{uuid.uuid4().hex}.parquet"
         frame.write_parquet(path, compression="snappy")
         return self.spark.read.schema(from_arrow_schema(frame.head(0).to_arrow().schema)).parquet(str(path))
 
     def scan(self, frame: DataFrame) -> pl.LazyFrame:
         """A result that is too large to collect, for as long as the workspace lasts."""
+        if not self._local:
+            return collect(frame).lazy()
         folder = self.folder / uuid.uuid4().hex
         frame.write.parquet(str(folder))
         return pl.scan_parquet(list(folder.glob("*.parquet")), glob=False, hive_partitioning=False)
@@ -90,13 +128,23 @@ class Workspace:
     def map(
         self,
         frame: pl.DataFrame,
-        work: Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]],
+        work: Work,
         result: pa.Schema,
+        first: tuple[Work, pa.Schema, int] | None = None,
     ) -> pl.DataFrame:
-        """Run `work` on a small table of costly rows, dealt evenly over the cores."""
-        slots = max(1, self.spark.sparkContext.defaultParallelism // self.threads)
-        dealt = self.table(frame).repartition(max(1, min(len(frame), slots)))
+        """Run `work` on a small table of costly rows, dealt evenly over the cores.
+
+        `first` is an earlier step, its result's schema, and the number of tasks that it gets.
+        """
+        rows = self.table(frame)
+        if first:
+            rows = rows.repartition(first[2]).mapInArrow(first[0], from_arrow_schema(first[1]))
+        dealt = rows.repartition(max(1, min(len(frame), self.slots)))
         return collect(dealt.mapInArrow(work, from_arrow_schema(result)))
+
+    @property
+    def slots(self) -> int:
+        return max(1, self.spark.sparkContext.defaultParallelism // self.threads)
 
     @property
     def threads(self) -> int:
@@ -126,12 +174,17 @@ def warming(settings: Spark, rehearse: Callable[[Workspace], object]) -> Iterato
     if _running():
         yield
         return
+    master_of(settings)  # Airflow gives a connection to the task's own thread
     (thread := threading.Thread(target=start)).start()
     try:
         yield
     finally:
         over.set()
         thread.join()
+
+
+def shipped(name: str) -> Path:
+    return Path(name if Path(name).is_absolute() else SparkFiles.get(name))
 
 
 def collect(frame: DataFrame) -> pl.DataFrame:

@@ -1,13 +1,16 @@
 """Bundles: what training writes and scoring loads. A bundle's version is the hash of its content."""
 
+import atexit
 import hashlib
 import json
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +25,7 @@ from forewarn_models.statistics.ranking import Ranking
 from forewarn_models.statistics.verdict import Evidence
 from forewarn_schemas.documents import Strict
 from forewarn_schemas.errors import BundleError
+from forewarn_schemas.places import Place, is_remote, kind_of, place, reaching
 from forewarn_schemas.recipe import Recipe
 from forewarn_schemas.statuses import Part
 
@@ -129,7 +133,12 @@ class Bundle:
             if name.startswith(starts) and (int8 or INT8 not in name):
                 shutil.copyfile(self.path / name, folder / name)
 
-    def copy_to(self, target: Path) -> Bundle:
+    def copy_to(self, target: Place) -> Bundle:
+        if not isinstance(target, Path):  # where nothing can be renamed, the seal goes last
+            with reaching(target):
+                for name in (*self.seal.files, SEAL):
+                    (target / name).write_bytes((self.path / name).read_bytes())
+            return self
         with building(target) as folder:
             for name in (*self.seal.files, SEAL):
                 shutil.copyfile(self.path / name, folder / name)
@@ -166,7 +175,8 @@ def seal_bundle(folder: Path, manifest: Manifest) -> None:
     (folder / SEAL).write_text(seal.model_dump_json(indent=2), encoding="utf-8")
 
 
-def read_seal(folder: Path) -> Seal:
+def read_seal(folder: Place) -> Seal:
+    kind_of(folder)  # storage that is down says so
     try:
         content = json.loads((folder / SEAL).read_bytes())
         if content["format"] > FORMAT:
@@ -176,18 +186,35 @@ def read_seal(folder: Path) -> Seal:
         raise BundleError(f"{folder} is not a bundle: it has no readable {SEAL}. `forewarn train` makes one.") from None
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Place) -> Manifest:
     try:
         return Manifest.model_validate_json((folder / MANIFEST).read_bytes())
     except OSError, ValidationError:
         raise BundleError(f"Bundle {folder} has no readable {MANIFEST}; restore it from a copy.") from None
 
 
-def open_bundle(path: Path | str) -> Bundle:
+@cache
+def scratch() -> Path:
+    """A private folder that lasts as long as the process."""
+    folder = Path(tempfile.mkdtemp(prefix="forewarn-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _downloaded(source: Place, seal: Seal) -> Path:
+    if not (target := scratch() / digest([str(source), seal.version])).exists():
+        with building(target) as folder, reaching(source):
+            for name in (*seal.files, SEAL):
+                if kind_of(source / name):
+                    (folder / name).write_bytes((source / name).read_bytes())
+    return target
+
+
+def open_bundle(path: Place | str) -> Bundle:
     """Load a bundle's description, having checked every file against its seal."""
-    folder = Path(path).absolute()
-    seal = read_seal(folder)
+    seal = read_seal(source := place(path))
+    folder = _downloaded(source, seal) if is_remote(source) else Path(str(source))
     changed = [n for n, sha in seal.files.items() if not (folder / n).is_file() or sha256(folder / n) != sha]
     if changed or digest(seal.files) != seal.version:
-        raise BundleError(f"Bundle {folder} has been altered ({', '.join(changed) or SEAL}); restore it from a copy.")
+        raise BundleError(f"Bundle {source} has been altered ({', '.join(changed) or SEAL}); restore it from a copy.")
     return Bundle(folder, read_manifest(folder), seal)

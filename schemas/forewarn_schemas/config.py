@@ -8,9 +8,12 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AwareDatetime, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from forewarn_schemas.connections import Database, Outputs, Pacs, Receiver
 from forewarn_schemas.documents import Strict, merged, read_toml, validated
 from forewarn_schemas.errors import ConfigError
+from forewarn_schemas.places import Place, PlaceSetting, place
 from forewarn_schemas.population import Name, Population, PositiveTest
+from forewarn_schemas.standards import Fhir, Omop
 from forewarn_schemas.tables import TABLES, TableName, Type
 from forewarn_schemas.variables import DICTIONARY, Variable
 
@@ -18,19 +21,31 @@ DEFAULT_FILE = Path("forewarn.toml")
 CONFIG_VARIABLE = "FOREWARN_CONFIG"
 Feed = Literal["vitals", "labs", "tests", "encounters", "events"]
 STALE_AFTER_HOURS: dict[Feed, float] = {"vitals": 6, "labs": 24, "tests": 72, "encounters": 24, "events": 96}
-_PATH_SETTINGS = (("source", "path"), ("source", "images"), ("store", "path"), ("scoring", "model"))
+_PATH_SETTINGS = (
+    *("source.path", "source.images", "store.path", "scoring.model", "outputs.fhir"),
+    *(f"{section}.tls.{file}" for section in ("pacs", "receiver") for file in ("ca", "certificate", "key")),
+)
 
 
 class TableMapping(Strict):
     file: str | None = None  # a file or folder in the warehouse, if not named after the table
+    table: str | None = None  # the same in a database
+    query: str | None = None
     columns: dict[str, str] = {}  # canonical name -> the source's
     words: dict[str, dict[str, str]] = {}  # per column: the source's word -> canonical
     delay_hours: NonNegativeFloat = 0  # added to a row's own time where it has no `available_at`
 
 
 class Source(Strict):
-    path: Path | None = None
-    images: Path | None = None
+    path: PlaceSetting | None = None
+    database: Database | None = None
+    format: Literal["tables", "omop", "fhir"] = "tables"
+    omop: Omop = Omop()
+    fhir: Fhir = Fhir()
+    images: PlaceSetting | None = None
+    discover_exams: bool | None = None  # by default, if there is no exams table
+    discover_from: date | None = None  # the first day to ask a PACS for, in jobs that span all history
+    check_patient_ids: bool = True
     date_order: Literal["dmy", "mdy"] | None = None
     decimal_mark: Literal[".", ","] | None = None
     tables: dict[TableName, TableMapping] = {}
@@ -45,9 +60,23 @@ class Source(Strict):
     def mapping(self, table: TableName) -> TableMapping:
         return self.tables.get(table, TableMapping())
 
+    @property
+    def is_set(self) -> bool:
+        return bool(self.path or self.database)
+
+    @property
+    def stale_after(self) -> dict[Feed, float]:
+        return STALE_AFTER_HOURS | self.stale_after_hours
+
     @model_validator(mode="after")
     def _mappings_name_real_columns(self) -> Self:
+        if self.format == "fhir" and self.path is None:
+            raise ValueError("a FHIR export is a folder: set `path`")
         for name, mapping in self.tables.items():
+            if sum(map(bool, (mapping.file, mapping.table, mapping.query))) > 1:
+                raise ValueError(f"{name} takes one of `file`, `table` and `query`")
+            if (mapping.table or mapping.query) and not self.database:
+                raise ValueError(f"{name} names a table or a query, which needs [source.database]")
             columns = {column.name: column for column in TABLES[name].columns}
             if unknown := sorted(set(mapping.columns) - set(columns)):
                 raise ValueError(f'{name} has no column {unknown[0]}; write `canonical_name = "your name"`')
@@ -60,11 +89,11 @@ class Source(Strict):
 
 
 class Store(Strict):
-    path: Path = Path("forewarn-store")
+    path: PlaceSetting = Path("forewarn-store")
 
 
 class Scoring(Strict):
-    model: Path | None = None
+    model: PlaceSetting | None = None
     live_from: Annotated[datetime | date, Field(union_mode="smart")] | None = None
     lookback_hours: PositiveInt = 72
     reconcile_every_hours: PositiveInt = 24
@@ -88,13 +117,17 @@ class Drift(Strict):
 
 
 class Spark(Strict):
-    master: str = "local[*]"
+    master: str | None = None  # by default spark-submit's, or else every core of this machine
+    connection: str | None = None  # an Airflow connection that names the master
     conf: dict[str, str | int | bool] = {}
 
 
 class Settings(Strict):
     timezone: ZoneInfo | None = None
     source: Source = Source()
+    pacs: Pacs | None = None
+    receiver: Receiver = Receiver()
+    outputs: Outputs = Outputs()
     variables: dict[Name, Variable] = {}  # the site's own, beside the dictionary's
     population: Population | None = None  # replaces the recipe's
     store: Store = Store()
@@ -108,13 +141,15 @@ class Settings(Strict):
         return {**DICTIONARY, **self.variables}
 
     @property
-    def warehouse(self) -> Path:
+    def warehouse(self) -> Place:
         if self.source.path is None:
             raise ConfigError("No warehouse: pass --warehouse DIR, or set `path` under [source] in forewarn.toml.")
         return self.source.path
 
     @property
-    def image_root(self) -> Path:
+    def image_root(self) -> Place:
+        if self.source.database and not (self.source.images or self.source.path):
+            raise ConfigError("No images: set `images` under [source], or add a [pacs] section.")
         return self.source.images or self.warehouse
 
     def population_for(self, default: Population) -> Population:
@@ -157,12 +192,16 @@ def load_settings(
     content = read_toml(path) if config or path != DEFAULT_FILE or path.is_file() else {}
     if content:
         content = merged({"store": {"path": str(Store().path)}}, content)
-    for section, key in _PATH_SETTINGS:
-        if isinstance(table := content.get(section), dict) and isinstance(table.get(key), str):
-            table[key] = (path.parent / Path(table[key]).expanduser()).absolute()
+    for setting in _PATH_SETTINGS:
+        *sections, key = setting.split(".")
+        table: Any = content
+        for section in sections:
+            table = table.get(section) if isinstance(table, dict) else None
+        if isinstance(table, dict) and isinstance(table.get(key), str):
+            table[key] = place(table[key], path.parent)
 
     changes: dict[str, Any] = {"timezone": timezone} if timezone else {}
     for section, key, value in (("source", "path", warehouse), ("store", "path", store), ("scoring", "model", model)):
         if value is not None:
-            changes[section] = {key: Path(value).absolute()}
+            changes[section] = {key: place(value)}
     return validated(Settings, merged(content, changes), path if content else "Arguments")

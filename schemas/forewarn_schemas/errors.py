@@ -17,6 +17,10 @@ class BrokenTableError(ForewarnError):
     """A source table cannot be trusted as a whole."""
 
 
+class UnavailableError(ForewarnError):
+    """A database, PACS or storage did not answer. Nothing is lost, and a later run can finish the work."""
+
+
 class BundleError(ForewarnError):
     """A bundle is missing, altered or not usable here."""
 

@@ -9,6 +9,7 @@ from forewarn_schemas.documents import Strict
 from forewarn_schemas.statuses import Reason
 from forewarn_schemas.tables import ADVERSE_EVENTS
 
+MAX_WAIT_HOURS = 24 * 30
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_]*$")]
 
 
@@ -52,7 +53,7 @@ class Population(Strict):
 
     rules: tuple[Rule, ...] = (PositiveTest(),)
     adverse_events: tuple[Name, ...] = Field(ADVERSE_EVENTS, min_length=1)
-    wait_hours: int = Field(48, ge=0, le=24 * 30)
+    wait_hours: int = Field(48, ge=0, le=MAX_WAIT_HOURS)
     stay_gap_hours: NonNegativeFloat = 6
 
 

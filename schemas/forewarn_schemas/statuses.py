@@ -35,6 +35,8 @@ class Reason(StrEnum):
     REQUEUED = "requeued"
     SCORING_FAILED = "scoring_failed"
 
+    ARCHIVE_UNAVAILABLE = "archive_unavailable"
+    WRONG_PATIENT = "wrong_patient"
     IMAGE_MISSING = "image_missing"
     OUTSIDE_IMAGE_ROOT = "outside_image_root"
     UNREADABLE = "unreadable"

@@ -66,7 +66,14 @@ _EVENT_KINDS = {
 
 PATIENTS = Table(
     "patients",
-    (_PATIENT, _optional("birth_date", Type.DATE), _optional("sex", Type.WORD, {"female": ("f",), "male": ("m",)})),
+    (
+        _PATIENT,
+        _optional("birth_date", Type.DATE),
+        _optional("sex", Type.WORD, {"female": ("f",), "male": ("m",)}),
+        _optional("mrn"),
+        _optional("merged_into"),
+        _optional("merged_at", Type.TIME),
+    ),
     clock=None,
     keeps_other_columns=True,
 )

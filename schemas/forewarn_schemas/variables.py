@@ -22,6 +22,11 @@ class Kind(StrEnum):
     TEST = "test"  # yes or no; read by population rules only
     AGE = "age"  # from the birth date
 
+    @classmethod
+    def of_patient(cls) -> tuple[Kind, ...]:
+        """Those that are read from the patients table."""
+        return (cls.AGE,)
+
 
 class Assay(Strict):
     """Codes that report a variable on another basis, with conversions of their own."""

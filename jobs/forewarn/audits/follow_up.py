@@ -7,12 +7,15 @@ from datetime import datetime
 import polars as pl
 
 from forewarn.audits.groups import age_band
-from forewarn.audits.scores import TrackScores
+from forewarn.audits.scores import CountedAs, TrackScores
 from forewarn.cohort.pipeline import Cohort
 from forewarn.cohort.points import with_age
-from forewarn.sources.canonical import GOOD, SUBGROUP, set_aside_counts, table_readers
-from forewarn.sources.folder import plain_name
-from forewarn.sources.history import read_history
+from forewarn.sources.canonical import SUBGROUP, set_aside_counts, table_readers
+from forewarn.sources.exams import latest_rows
+from forewarn.sources.files import plain_name
+from forewarn.sources.focus import Focus
+from forewarn.sources.history import History, read_history
+from forewarn.sources.people import Register
 from forewarn.spark import workspace
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError
@@ -32,16 +35,20 @@ class FollowUp:
 
 def follow_up(tracks: Sequence[TrackScores], recipe: Recipe, settings: Settings, as_of: datetime) -> FollowUp:
     readers = table_readers(settings)
-    history = read_history(readers, settings.source, as_of, pl.concat(track.rows["patient_id"] for track in tracks))
-    columns = pl.col(f"^{SUBGROUP}.*$")
+    register, columns = Register(readers["patients"]), pl.col(f"^{SUBGROUP}.*$")
+    exams = pl.DataFrame(schema={"exam_id": pl.String, "patient_id": pl.String})
+    if recipe.points != "labs":
+        scored = pl.concat(track.rows["exam_id"] for track in tracks)
+        exams = latest_rows(readers["exams"], register, scored, as_of).select("exam_id", "patient_id", columns)
+    people = register.people(pl.concat([exams["patient_id"], *(track.rows["patient_id"] for track in tracks)]), as_of)
+    history = read_history(readers, settings.source, as_of, people, Focus(people.ids))
+    tracks = [_under_present_ids(track, exams, history) for track in tracks]
     # Where tables share a column, the one nearest to the exam wins.
     described = {
+        "exam_id": exams,
         "encounter_id": history.tables["encounters"].sort("available_at", descending=True, maintain_order=True),
         "patient_id": history.tables["patients"],
     }
-    if recipe.points == "exams":
-        exams = (batch.filter(GOOD).select("exam_id", columns) for batch in readers["exams"])
-        described = {"exam_id": pl.concat(exams, how="diagonal")} | described
     wanted = [plain_name(name) for name in settings.audit.subgroups]
     known = {name.removeprefix(SUBGROUP) for table in described.values() for name in table.select(columns).columns}
     if absent := [name for name in wanted if name not in {*known, "sex", "setting", "device"}]:
@@ -61,6 +68,23 @@ def follow_up(tracks: Sequence[TrackScores], recipe: Recipe, settings: Settings,
             rows = track.rows.hstack(outcomes.collect(engine="streaming")).hstack(groups)
             followed.append(replace(track, rows=rows.drop("stay_id", "stay_started_at", "encounter_id")))
     return FollowUp(followed, history.events_complete_through, set_aside_counts(readers))
+
+
+def _under_present_ids(track: TrackScores, exams: pl.DataFrame, history: History) -> TrackScores:
+    """A score follows its exam to the patient who has it now, and to the record that theirs was merged into."""
+    person, owners = history.people.person, exams.select("exam_id", owner="patient_id").unique("exam_id", keep="first")
+    rows = track.rows.join(owners, on="exam_id", how="left", maintain_order="left").with_row_index()
+    rows = rows.with_columns(was="patient_id", patient_id=person(pl.coalesce("owner", "patient_id")))
+    if len(moved := rows.filter(pl.col("patient_id") != person(pl.col("was")))):
+        visits = history.tables["encounters"].sort("available_at").unique(["patient_id", "encounter_id"], keep="last")
+        at, visits = pl.col("occurred_at"), visits.select("patient_id", "started_at", "ended_at", visit="encounter_id")
+        spans = (pl.col("started_at") <= at) & (pl.col("ended_at") >= at).fill_null(True)
+        stays = moved.join(visits, on="patient_id").filter(spans).sort("started_at").unique("index", keep="last")
+        rows = rows.update(stays.select("index", stay_id="visit", stay_started_at="started_at"), on="index")
+    fitted = track.fitted.to_frame().select(person(pl.first())).to_series()
+    counted_as = pl.when(pl.col("patient_id").is_in(fitted.implode())).then(pl.lit(CountedAs.FITTED.value))
+    rows = rows.with_columns(counted_as=counted_as.otherwise(pl.col("counted_as").cast(pl.String)).cast(pl.Categorical))
+    return replace(track, rows=rows.drop("index", "owner", "was"))
 
 
 def _subgroups(

@@ -17,7 +17,7 @@ from forewarn.progress import Progress, silent
 from forewarn.reports.audit import audit_page
 from forewarn.reports.index import report_name, write_index
 from forewarn.reports.pages import publish
-from forewarn.sources.folder import SYNTHETIC_MARKER
+from forewarn.sources.warehouse import is_synthetic
 from forewarn.store.ledger import Ledger
 from forewarn.store.operations import choose_version, existing_ledger, scored_versions
 from forewarn.store.statuses import Track
@@ -84,7 +84,7 @@ def audit(
         analysis = TrackAudit(track, manifest, settings.timezone, settings.audit.min_cell)
         sections[SECTIONS[track.track.mode]] = analysis.section(rivals, revisions)
         progress("Auditing", len(sections), len(tracks))
-    synthetic = (settings.warehouse / SYNTHETIC_MARKER).exists()
+    synthetic = is_synthetic(settings)
     result = Audit(
         as_of=subject.as_of,
         model_version=subject.version,

@@ -33,6 +33,7 @@ class TrackScores:
     not_scored: dict[str, int]
     rows: pl.DataFrame  # a row per score, oldest first, with a column per output
     split_is_guessed: bool
+    fitted: pl.Series  # the patients that the model was fitted on
 
 
 def _statuses(ledger: Ledger, track: Track, as_of: datetime) -> pl.LazyFrame:
@@ -88,7 +89,7 @@ def read_scores(ledger: Ledger, track: Track, settings: Settings, as_of: datetim
             as_of=pl.when(counted_as=CountedAs.FOLLOWED.value).then("scored_at").otherwise("as_of")
         )
     not_scored = count_statuses(statuses.filter(~is_status(Status.SCORED)))
-    return TrackScores(track, not_scored, found.drop("scored_at"), guessed)
+    return TrackScores(track, not_scored, found.drop("scored_at"), guessed, fitted["patient_id"])
 
 
 def _possibly_fitted(scores: pl.DataFrame, manifest: Manifest) -> pl.DataFrame:

@@ -107,7 +107,7 @@ def backfill(
 
 @app.command()
 def predict(
-    model: Annotated[Path, Option(metavar="BUNDLE", help="Folder of a trained model.")],
+    model: Annotated[str, Option(metavar="BUNDLE", help="Folder of a trained model.")],
     images: Annotated[
         list[Path] | None, Argument(metavar="[IMAGE]...", help="DICOM, PNG or JPEG files, or folders.")
     ] = None,

@@ -124,6 +124,7 @@ def run(result: RunSummary) -> Parts:
         yield f"Stale feeds: {', '.join(result.stale_feeds)}."
     if result.approximate:
         yield _APPROXIMATE
+    yield from (f"Published to {name}: {count:,}." for name, count in result.published.items())
     yield _model(result.model_version, result.notice)
 
 

@@ -8,9 +8,9 @@ from typer import Argument, Option
 from forewarn_schemas.statuses import Mode
 
 Config = Annotated[Path | None, Option(help="Settings file.  [default: $FOREWARN_CONFIG or ./forewarn.toml]")]
-Warehouse = Annotated[Path | None, Option(metavar="DIR", help="Folder of CSV or Parquet tables.")]
-Store = Annotated[Path | None, Option(metavar="DIR", help="Folder of the ledger.")]
-Model = Annotated[Path | None, Option(metavar="BUNDLE", help="Folder of a trained model.")]
+Warehouse = Annotated[str | None, Option(metavar="DIR", help="Folder of CSV or Parquet tables.")]
+Store = Annotated[str | None, Option(metavar="DIR", help="Folder of the ledger.")]
+Model = Annotated[str | None, Option(metavar="BUNDLE", help="Folder of a trained model.")]
 Zone = Annotated[str | None, Option(metavar="ZONE", help="Zone of times with no offset, such as Europe/Berlin.")]
 AsOf = Annotated[str | None, Option(metavar="TIME", help="Use only what was known then.  [default: now]")]
 Recipe = Annotated[

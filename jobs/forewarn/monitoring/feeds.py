@@ -8,9 +8,11 @@ import polars as pl
 
 from forewarn.sources.canonical import GOOD, TableReader
 from forewarn.sources.feeds import ceil_hour
+from forewarn.sources.focus import Focus
 from forewarn.sources.snapshot import OBSERVATION_FEEDS
 from forewarn.sources.times import UTC_TIME
-from forewarn_schemas.config import STALE_AFTER_HOURS, Settings
+from forewarn.sources.values import known_codes
+from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError
 from forewarn_schemas.tables import OBSERVATIONS, TABLES, TableName
 from forewarn_schemas.variables import names_of
@@ -45,12 +47,13 @@ def survey(
 ) -> Survey:
     """Delays and set-aside values are kept for `periods` only."""
     found, wanted = Survey(), pl.any_horizontal(pl.col("known_at").is_between(*period) for period in periods)
+    focus = Focus(since=min(start for start, _ in periods), until=as_of, codes=tuple(known_codes(settings)))
     for name in names:
         clock, recent, set_aside = TABLES[name].clock, pl.DataFrame(), []
         arrivals: dict[str, list[pl.Series]] = {}
         delays: dict[str, list[pl.DataFrame]] = {}
         try:
-            for batch in TableReader(TABLES[name], settings):
+            for batch in TableReader(TABLES[name], settings).batches(focus if clock else None):
                 if clock:
                     # A row whose time is unreadable most likely came with the row above it.
                     placed = pl.col("known_at").forward_fill().fill_null(as_of)
@@ -74,8 +77,9 @@ def survey(
         found.recent[name], found.set_aside = recent, pl.concat([found.set_aside, *set_aside])
         # An encounter's later versions are known long after its start, which is no delay.
         found.delays |= {feed: pl.concat(parts) for feed, parts in delays.items() if feed != "encounters"}
-        configured = (STALE_AFTER_HOURS | settings.source.stale_after_hours).items()
-        limits = {"exams": _EXAMS_STALE_AFTER} | {str(feed): hours for feed, hours in configured}
+        limits = {"exams": _EXAMS_STALE_AFTER} | {
+            str(feed): hours for feed, hours in settings.source.stale_after.items()
+        }
         for feed, parts in arrivals.items():
             if len(hours := pl.concat(parts).unique().sort()):
                 usual = hours.tail(2000).diff().dt.total_hours().quantile(0.99, "higher") or 0

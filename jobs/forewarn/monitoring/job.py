@@ -16,7 +16,7 @@ from forewarn.monitoring.quality import check_quality
 from forewarn.progress import Progress, silent
 from forewarn.reports.drift import publish_drift
 from forewarn.reports.index import report_name, write_index
-from forewarn.sources.folder import SYNTHETIC_MARKER
+from forewarn.sources.warehouse import discovers_exams, is_synthetic
 from forewarn.store.exams import decided_exams, stored_exams
 from forewarn.store.ledger import Ledger
 from forewarn.store.operations import choose_version, existing_ledger
@@ -82,10 +82,12 @@ def drift(
     recent = with_outcomes(stored_exams(ledger, bundle, start, at), ledger, bundle, at)
     current = recent.join(reference.select("exam_id"), on="exam_id", how="anti", maintain_order="left")
     source, warnings = Survey(), []
-    if settings.source.path is None:
+    if not settings.source.is_set:
         warnings.append("No warehouse is set, so the source's tables and feeds were not checked.")
     else:
-        tables = [name for name in TABLES if name != "exams" or manifest.recipe.points == "exams"]
+        # Exams that are discovered are no table to check, and months of them would load the PACS. Volume covers them.
+        has_exams = manifest.recipe.points != "labs" and not discovers_exams(settings)
+        tables = [name for name in TABLES if name != "exams" or has_exams]
         first, last = reference.select(first=pl.min("occurred_at"), last=pl.max("as_of")).row(0)
         source = survey(settings, at, tables, [(start, at), (first or at, last or at)])
     if current.is_empty():
@@ -99,7 +101,7 @@ def drift(
     quality = check_quality(source, ledger, settings, risk, at)
     alerts = ranked([*comparison.alerts, *quality.alerts], before, at, rules)
 
-    synthetic = settings.source.path is not None and (settings.warehouse / SYNTHETIC_MARKER).exists()
+    synthetic = is_synthetic(settings)
     result = DriftReport(
         as_of=at,
         model_version=bundle.version,

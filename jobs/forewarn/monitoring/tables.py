@@ -11,8 +11,8 @@ from forewarn.monitoring.monitor import MAX_LEVELS, MIN_REFERENCE, Monitor, Sign
 from forewarn.monitoring.summaries import reading_of
 from forewarn.monitoring.units import known_conversions
 from forewarn.sources.columns import MAX_ROWS
+from forewarn.sources.files import plain_name
 from forewarn.sources.flat import FlatTable
-from forewarn.sources.folder import plain_name
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError
 

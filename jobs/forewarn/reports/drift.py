@@ -10,6 +10,7 @@ from forewarn.monitoring.figures import DriftReport, PeriodDrift, Trend
 from forewarn.reports.evidently import evidently_page
 from forewarn.reports.pages import render, write_text
 from forewarn_schemas.config import Drift
+from forewarn_schemas.places import Place, place
 
 
 def _trends(trends: Mapping[str, Trend]) -> str:
@@ -32,10 +33,10 @@ def _trends(trends: Mapping[str, Trend]) -> str:
 
 
 def _publish(
-    place: Path | str, name: str, figures: str, details: Mapping[str, str], template: str, **content: object
-) -> Path:
-    """`place` is an .html file, with its details beside it; a .json file; or a folder that gets all under `name`."""
-    path = Path(place)
+    where: Place | str, name: str, figures: str, details: Mapping[str, str], template: str, **content: object
+) -> Place:
+    """`where` is an .html file, with its details beside it; a .json file; or a folder that gets all under `name`."""
+    path = place(where)
     if path.suffix.lower() == ".json":
         return write_text(path, figures)
     if path.suffix.lower() != ".html":
@@ -46,21 +47,21 @@ def _publish(
 
 
 def publish_drift(
-    places: Sequence[Path | str], name: str, report: DriftReport, docs: Mapping[str, str], rules: Drift
-) -> Path:
+    places: Sequence[Place | str], name: str, report: DriftReport, docs: Mapping[str, str], rules: Drift
+) -> Place:
     details = {
         "evidently": evidently_page(report.signals, rules),
         "data-docs": render("data_docs.html", report=report, docs=docs),
     }
     figures, trends = report.model_dump_json(exclude={"report"}), _trends(report.trends) if report.trends else None
     return [
-        _publish(place, name, figures, details, "drift.html", report=report, trends=trends, rules=rules)
-        for place in places
+        _publish(where, name, figures, details, "drift.html", report=report, trends=trends, rules=rules)
+        for where in places
     ][-1]
 
 
-def publish_periods(place: Path | str, periods: Sequence[PeriodDrift], files: tuple[str, str], rules: Drift) -> Path:
+def publish_periods(where: Path | str, periods: Sequence[PeriodDrift], files: tuple[str, str], rules: Drift) -> Place:
     details = {"evidently": evidently_page(periods[-1].signals, rules)}
     return _publish(
-        place, "drift", to_json(periods).decode(), details, "drift_tables.html", periods=periods, files=files
+        where, "drift", to_json(periods).decode(), details, "drift_tables.html", periods=periods, files=files
     )

@@ -1,6 +1,5 @@
 """Filling templates, and writing reports."""
 
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,6 +7,7 @@ from pydantic import BaseModel
 
 from forewarn.files import replacing
 from forewarn.reports.words import percent, title
+from forewarn_schemas.places import Place, place
 
 _TEMPLATES = Environment(
     loader=PackageLoader("forewarn.reports"),
@@ -29,15 +29,15 @@ def render(template: str, **content: Any) -> str:
     return _TEMPLATES.get_template(template).render(content)
 
 
-def write_text(path: Path, text: str) -> Path:
+def write_text(path: Place, text: str) -> Place:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
     return path.absolute()
 
 
-def publish(place: Path | str, name: str, page: str, figures: BaseModel) -> Path:
-    """`place` is an .html file, a .json file, or a folder that gets both under `name`."""
-    path = Path(place)
+def publish(where: Place | str, name: str, page: str, figures: BaseModel) -> Place:
+    """`where` is an .html file, a .json file, or a folder that gets both under `name`."""
+    path = place(where)
     contents = {".json": figures.model_dump_json(exclude={"report"}), ".html": page}
     if path.suffix.lower() in contents:
         return write_text(path, contents[path.suffix.lower()])

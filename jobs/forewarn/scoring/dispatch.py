@@ -1,39 +1,52 @@
 """Sending eligible exams to the executors."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
-from forewarn.scoring.worker import RESULT, Scorer, StoredOutputs
-from forewarn.spark import Workspace
+from forewarn.archives.opening import open_archive
+from forewarn.archives.studies import Archive
+from forewarn.scoring.worker import FETCHED, RESULT, Prefetcher, Scorer, StoredOutputs
+from forewarn.spark import Workspace, workspace
 from forewarn.store.ledger import Ledger
 from forewarn.store.tables import IMAGE_OUTPUTS
 from forewarn_models.bundle import Bundle
 from forewarn_models.ensemble import graph_hashes
-from forewarn_schemas.errors import BundleError, ForewarnError
+from forewarn_schemas.config import Settings
+from forewarn_schemas.errors import BundleError, ForewarnError, UnavailableError
 from forewarn_schemas.statuses import Reason
 
 _TASK_FAILURES = (Py4JJavaError, PySparkException)
+_NO_WORKERS = (
+    "Spark's executors cannot run the scorer: is Forewarn installed on each? Spark's log, above, has the cause."
+)
 
 
 class Dispatcher:
-    def __init__(self, space: Workspace, ledger: Ledger, bundles: Sequence[Bundle], root: Path) -> None:
-        """The first of `bundles` scores, and the others are its challengers."""
+    def __init__(self, space: Workspace, ledger: Ledger, bundles: Sequence[Bundle], archive: Archive | None) -> None:
+        """The first of `bundles` scores, and the others are its challengers. With no network, no archive."""
         stored = {
             graph: _stored_outputs(ledger, graph) for bundle in bundles for graph in graph_hashes(bundle).values()
         }
-        own, *others = (bundle.path for bundle in bundles)
+        own, *others = (space.ship(bundle.path, bundle.version) for bundle in bundles)
         self._space = space
-        self._scorer = Scorer(own, tuple(others), root, space.threads, space.spark.sparkContext.broadcast(stored))
+        self._scorer = Scorer(own, tuple(others), archive, space.threads, space.spark.sparkContext.broadcast(stored))
 
     def _run(self, points: pl.DataFrame) -> pl.DataFrame:
-        return self._space.map(points.select("point_id", "images", "features"), self._scorer, RESULT)
+        rows, archive = points.select("point_id", "images", "owners", "features"), self._scorer.archive
+        if archive and archive.max_requests and archive.max_requests < min(len(rows), self._space.slots):
+            # A few tasks fetch, and Spark deals their files out to every core.
+            schema = pa.schema([*rows.head(0).to_arrow().schema, *FETCHED])
+            return self._space.map(
+                rows, self._scorer, RESULT, first=(Prefetcher(archive), schema, archive.max_requests)
+            )
+        return self._space.map(rows, self._scorer, RESULT)
 
     def score(self, points: pl.DataFrame) -> pl.DataFrame:
         """A row of `worker.RESULT` per point. A batch that kills a worker is halved until the cause stands alone."""
@@ -57,13 +70,36 @@ class Dispatcher:
         except _TASK_FAILURES as error:
             if found := re.search(r"BundleError: (.*)", str(error)):
                 raise BundleError(found[1]) from None
-            raise ForewarnError("Spark's workers cannot run the scorer; Spark's log, above, has the cause.") from error
+            raise ForewarnError(_NO_WORKERS) from error
 
 
-def load_worker(space: Workspace, bundle: Path) -> None:
+def load_worker(space: Workspace, bundle: Bundle) -> None:
     """Have a worker load a model before any exam needs it."""
-    scorer = Scorer(bundle, (), bundle, space.threads, space.spark.sparkContext.broadcast({}))
+    scorer = Scorer(
+        space.ship(bundle.path, bundle.version), (), None, space.threads, space.spark.sparkContext.broadcast({})
+    )
     space.map(pl.DataFrame({"point_id": [""]}), lambda batches: scorer(batch[:0] for batch in batches), RESULT)
+
+
+def probe_executors(settings: Settings) -> str:
+    """Whether they have Forewarn, and can reach the images."""
+    archive, schema = open_archive(settings), pa.schema({"fault": pa.string()})
+
+    def reach(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for _ in batches:
+            try:
+                archive.check()
+            except UnavailableError as error:
+                yield pa.RecordBatch.from_pylist([{"fault": str(error)}], schema)
+
+    try:
+        with workspace(settings.spark, 0) as space:
+            tasks = pl.DataFrame({"task": range(min(space.slots, archive.max_requests or space.slots))})
+            if len(faults := space.map(tasks, reach, schema)):
+                raise UnavailableError(f"On an executor: {faults['fault'][0]}")
+            return f"{space.spark.sparkContext.master} scores {space.slots} exams at once"
+    except _TASK_FAILURES:
+        raise ForewarnError(_NO_WORKERS) from None
 
 
 def _stored_outputs(ledger: Ledger, graph: str) -> StoredOutputs:

@@ -5,10 +5,12 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from forewarn.clock import Clock, Moment, floor_hour, instant, now
+from forewarn.outputs.job import publish
 from forewarn.progress import Progress, silent
 from forewarn.scoring.dispatch import load_worker
 from forewarn.scoring.run import Run
 from forewarn.scoring.summary import RunSummary
+from forewarn.sources.focus import Focus
 from forewarn.spark import warming
 from forewarn.store.ledger import Ledger
 from forewarn.store.registry import Roles, check_serves, serving_model
@@ -68,16 +70,24 @@ def score(
             outcomes[version] = f"FAILED. {error}"
 
     kept = champion.version in ledger.versions()
-    with warming(settings.spark, lambda space: load_worker(space, ledger.models / champion.version) if kept else None):
+    with warming(settings.spark, lambda space: load_worker(space, ledger.keep(champion)) if kept else None):
         run = Run(settings, champion, Mode.LIVE, at, clock, progress)
         summary = _live(run, settings, start, at, reconcile, challengers)
+    sent, refusal = {}, None
+    if settings.outputs.database or settings.outputs.fhir:
+        try:
+            sent = publish(settings, at - timedelta(hours=settings.scoring.lookback_hours))
+        except ForewarnError as error:
+            refusal = error
     for bundle in challengers:
         try:
             found = _live(Run(settings, bundle, Mode.LIVE, at, clock, progress), settings, start, at, reconcile, [])
             outcomes[bundle.version] = f"{found.count(Status.SCORED):,} scored."
         except ForewarnError as error:
             outcomes[bundle.version] = f"FAILED. {error}"
-    return summary.model_copy(update={"challengers": outcomes})
+    if refusal:
+        raise refusal
+    return summary.model_copy(update={"challengers": outcomes, "published": sent})
 
 
 def _live(
@@ -96,10 +106,13 @@ def _live(
     earlier = others.filter(pl.col("hour") <= last_missed).select("exam_id").collect()
 
     wanted = (pl.col("acquired_at") >= start).fill_null(True) & ~_among(earlier["exam_id"])
+    recent = at - timedelta(hours=settings.scoring.lookback_hours)
     if not reconcile:
-        wanted &= (pl.col("considered_at") > at - timedelta(hours=settings.scoring.lookback_hours)).fill_null(True)
+        wanted &= (pl.col("considered_at") > recent).fill_null(True)
     wanted |= _among(run.statuses["exam_id"])
-    return run.execute(lambda exams: exams.filter(wanted), reconcile=reconcile, challengers=challengers)
+    oldest = run.statuses.filter(is_status(Status.WAITING)).select(pl.min("acquired_at")).item()
+    period = Focus(since=min(start if reconcile else max(start, recent), oldest or at), until=at, thin=not reconcile)
+    return run.execute(lambda exams: exams.filter(wanted), period, reconcile=reconcile, challengers=challengers)
 
 
 def backfill(
@@ -118,4 +131,4 @@ def backfill(
     run = Run(settings, _serving(settings), Mode.BACKFILL, _hour(as_of, settings, clock), clock, progress)
     # An exam whose time is unreadable could belong to any range, so it is accounted for in the first that meets it.
     in_range = pl.col("acquired_at").is_between(first, last).fill_null(True)
-    return run.execute(lambda exams: exams.filter(in_range))
+    return run.execute(lambda exams: exams.filter(in_range), Focus(since=first, until=last))

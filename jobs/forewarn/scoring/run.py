@@ -3,10 +3,12 @@
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import polars as pl
 
+from forewarn.archives.opening import open_archive
 from forewarn.clock import Clock
 from forewarn.cohort.counts import count_statuses
 from forewarn.cohort.pipeline import Cohort
@@ -15,14 +17,17 @@ from forewarn.cohort.table import bad_exam_rows
 from forewarn.progress import Progress
 from forewarn.scoring.dispatch import Dispatcher
 from forewarn.scoring.summary import RunSummary
+from forewarn.sources.focus import Focus
 from forewarn.sources.snapshot import Snapshot, read_snapshot
-from forewarn.sources.studies import image_root
+from forewarn.sources.warehouse import discovers_exams
 from forewarn.spark import workspace
 from forewarn.store.ledger import Ledger
 from forewarn.store.statuses import Track, is_status, present, record
 from forewarn.store.tables import IMAGE_OUTPUTS, RUNS, SCORES, STATUSES
 from forewarn_models.bundle import Bundle, digest
 from forewarn_schemas.config import Settings
+from forewarn_schemas.errors import BrokenTableError, UnavailableError
+from forewarn_schemas.population import FirstExam
 from forewarn_schemas.statuses import Mode, Reason, Status
 
 _PASSING = [reason.value for reason in Reason if reason.may_pass]
@@ -46,29 +51,32 @@ class Run:
     def execute(
         self,
         select: Callable[[pl.DataFrame], pl.DataFrame],
+        period: Focus,
         *,
         reconcile: bool = False,
         challengers: Sequence[Bundle] = (),
     ) -> RunSummary:
-        """`select` picks among the source's exams that this track has not settled."""
+        """`select` picks among the source's exams that this track has not settled, and takes none outside `period`."""
         manifest = self._bundle.manifest
         population = self._population
         settled = self.statuses.filter(~is_status(Status.WAITING)).select("exam_id")
         unlisted = self._scores_without_status()
         done = pl.concat([settled, unlisted.select("exam_id")])
+        discovered = manifest.recipe.points != "labs" and self._discovers()
         snapshot = read_snapshot(
             self._settings,
             self._hour,
             lambda exams: select(exams.join(done, on="exam_id", how="anti")),
             manifest.recipe.triggers(self._settings.dictionary),
-            focused=self.track.mode is Mode.LIVE and not reconcile,
+            replace(period, settled=done["exam_id"]),
+            earlier_exams=any(isinstance(rule, FirstExam) for rule in population.rules),
         )
-        root = image_root(self._settings)
+        archive = open_archive(self._settings) if manifest.recipe.networks else None
 
         bundle = self.ledger.keep(self._bundle)
         self._record(unlisted)
         self._record(bad_exam_rows(snapshot))
-        self._record(self._gone(snapshot, population.wait_hours))
+        self._record(self._gone(snapshot, period, population.wait_hours))
         if len(snapshot.selected):
             with workspace(self._settings.spark, snapshot.rows) as space:
                 self._progress("Applying the cohort rules", 0, 1)
@@ -76,22 +84,40 @@ class Run:
                 decided = cohort.evaluate(exam_points(snapshot.selected), manifest.recipe.windows)
                 self._record(decided.filter(~is_status(Status.ELIGIBLE)))
                 self._progress("Applying the cohort rules", 1, 1)
-                images = snapshot.selected.select("images", point_id="exam_id")
+                images = snapshot.selected.select("images", "owners", point_id="exam_id")
                 eligible = (
                     decided.filter(is_status(Status.ELIGIBLE)).join(images, on="point_id").sort("as_of", "point_id")
                 )
                 if len(eligible):
-                    self._score(eligible, Dispatcher(space, self.ledger, [bundle, *challengers], root), snapshot)
-        summary = self._finish(snapshot, reconcile)
+                    self._score(eligible, Dispatcher(space, self.ledger, [bundle, *challengers], archive), snapshot)
+        summary = self._finish(snapshot, reconcile, discovered)
         if reconcile or self.track.mode is Mode.BACKFILL:
             self.ledger.compact()
         return summary
 
+    def _discovers(self) -> bool:
+        """Discovered exams have other ids, so a table that comes and goes would have them scored twice."""
+        discovers, last = (
+            discovers_exams(self._settings),
+            self.ledger.scan(RUNS).filter(self.track.rows).top_k(1, by="finished_at"),
+        )
+        before = last.select(pl.col("summary").str.json_path_match("$.discovered") == "true").collect()["summary"]
+        if self._settings.source.discover_exams is None and (before != discovers).any():
+            raise BrokenTableError(
+                f"The exams table has {'gone' if discovers else 'appeared'} since the last run. "
+                "If that is meant, say so with `discover_exams` under [source]."
+            )
+        return discovers
+
     def _score(self, eligible: pl.DataFrame, dispatcher: Dispatcher, snapshot: Snapshot) -> None:
         self._progress("Scoring", done := 0, len(eligible))
         for chunk in eligible.iter_slices(self._settings.scoring.commit_every):
-            self._commit(chunk.join(dispatcher.score(chunk), on="point_id"), snapshot)
+            self._commit(results := chunk.join(dispatcher.score(chunk), on="point_id"), snapshot)
             self._progress("Scoring", done := done + len(chunk), len(eligible))
+            if outage := results["outage"].drop_nulls().first():
+                waiting = {"status": Status.WAITING.value, "reason": Reason.ARCHIVE_UNAVAILABLE.value, "as_of": None}
+                self._record(eligible[done:].with_columns(pl.lit(value).alias(name) for name, value in waiting.items()))
+                raise UnavailableError(f"{outage!s} The exams that are left wait for the next run.")
 
     def _scores_without_status(self) -> pl.DataFrame:
         listed = self.statuses.lazy().filter(is_status(Status.SCORED))
@@ -99,10 +125,11 @@ class Run:
         columns = ("point_id", "exam_id", "patient_id", "stay_id", "occurred_at", "as_of")
         return scores.select(*columns, status=pl.lit(Status.SCORED.value)).collect()
 
-    def _gone(self, snapshot: Snapshot, wait_hours: int) -> pl.DataFrame:
+    def _gone(self, snapshot: Snapshot, period: Focus, wait_hours: int) -> pl.DataFrame:
         """Waiting exams that the source no longer lists would otherwise wait for ever."""
         overdue = is_status(Status.WAITING) & (pl.col("hour") + timedelta(hours=wait_hours) < self._hour)
-        gone = self.statuses.filter(overdue, ~pl.col("exam_id").is_in(snapshot.exam_ids.implode()))
+        looked_for = pl.col("acquired_at").is_between(period.since, period.until).fill_null(True)
+        gone = self.statuses.filter(overdue, looked_for, ~pl.col("exam_id").is_in(snapshot.exam_ids.implode()))
         return gone.with_columns(
             point_id="exam_id",
             occurred_at="acquired_at",
@@ -129,7 +156,7 @@ class Run:
         self.ledger.insert(SCORES, scores)
 
         expires = pl.col("as_of") + timedelta(hours=self._settings.scoring.retry_hours)
-        retried = refusal.is_in(_PASSING) & (expires > self._hour)
+        retried = refusal.is_in(_PASSING) & (expires > self._hour) | (refusal == Reason.ARCHIVE_UNAVAILABLE.value)
         status = (
             pl.when(refusal.is_null())
             .then(pl.lit(Status.SCORED.value))
@@ -151,7 +178,7 @@ class Run:
             count_statuses(record(self.ledger, self.track, proposed, self._hour, self._id, self._clock()))
         )
 
-    def _finish(self, snapshot: Snapshot, reconciled: bool) -> RunSummary:
+    def _finish(self, snapshot: Snapshot, reconciled: bool, discovered: bool) -> RunSummary:
         waiting = present(self.ledger.scan(STATUSES).filter(self.track.rows)).filter(is_status(Status.WAITING))
         summary = RunSummary(
             run_id=self._id,
@@ -160,6 +187,7 @@ class Run:
             notice=self._bundle.manifest.notice,
             hour=self._hour,
             reconciled=reconciled,
+            discovered=discovered,
             considered=len(snapshot.selected) + len(snapshot.bad_exams),
             changes=dict(sorted(self._changes.items())),
             waiting=waiting.select(pl.len()).collect().item(),

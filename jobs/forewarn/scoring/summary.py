@@ -23,6 +23,8 @@ class RunSummary(Strict):
     stale_feeds: list[str]
     approximate: bool
     challengers: dict[str, str] = {}  # by version, how each one's run went
+    published: dict[str, int] = {}  # by output, the scores that it lacked
+    discovered: bool = False  # whether the exams were found in the images
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -14,7 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark import Broadcast
 
-from forewarn.sources.studies import Study, read_study
+from forewarn.archives.studies import Archive, Fetcher, File, Study, read_study
+from forewarn.spark import shipped
 from forewarn_models.bundle import open_bundle
 from forewarn_models.clinical import feature_matrix, nothing_measured
 from forewarn_models.ensemble import PIXELS, Ensemble, ImageOutputs, graph_hashes
@@ -34,8 +34,11 @@ RESULT = pa.schema(
         "headers": pa.map_(pa.string(), pa.string()),
         "skipped_images": pa.list_(pa.string()),
         "new_images": pa.list_(_IMAGE),
+        "outage": pa.string(),  # why the archive as a whole is down
     }
 )
+_FILE = pa.struct({"content": pa.large_binary(), "refusal": pa.string()})
+FETCHED = pa.schema({"files": pa.list_(_FILE), "outage": pa.string()})
 Loaded = tuple[Ensemble, dict[str, str]]  # with its graph hashes
 Computed = dict[tuple[str, str], NDArray[np.float32]]  # by checksum and graph hash
 
@@ -54,22 +57,38 @@ class StoredOutputs:
 
 
 @lru_cache(maxsize=4)
-def _load(path: Path, threads: int) -> Loaded:
+def _load(folder: str, threads: int) -> Loaded:
     """Once per worker process, which Spark reuses from task to task."""
     cv2.setNumThreads(threads)
-    bundle = open_bundle(path)
+    bundle = open_bundle(shipped(folder))
     ensemble = Ensemble(bundle.path, bundle.manifest, threads)
     check_golden(bundle.path, ensemble)
     return ensemble, graph_hashes(bundle)
 
 
 @dataclass(frozen=True)
+class Prefetcher:
+    """Adds `FETCHED` to each point."""
+
+    archive: Archive
+
+    def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        fetch = Fetcher(self.archive)
+        for batch in batches:
+            for row, references in enumerate(batch["images"].to_pylist()):
+                files = [{"content": file.content, "refusal": file.refusal} for file in fetch(references)]
+                fetched = pa.RecordBatch.from_pylist([{"files": files, "outage": fetch.down}], FETCHED)
+                names = batch.schema.names + FETCHED.names
+                yield pa.RecordBatch.from_arrays(batch.slice(row, 1).columns + fetched.columns, names)
+
+
+@dataclass(frozen=True)
 class Scorer:
     """Challengers' image outputs are computed while the image is decoded, for their own runs to find."""
 
-    bundle: Path
-    challengers: tuple[Path, ...]
-    root: Path
+    bundle: str  # as `Workspace.ship` names it
+    challengers: tuple[str, ...]
+    archive: Archive | None
     threads: int
     stored: Broadcast[dict[str, StoredOutputs]]  # by graph hash
 
@@ -77,18 +96,24 @@ class Scorer:
         # A fault here is the deployment's, and fails the task.
         models = [_load(path, self.threads) for path in (self.bundle, *self.challengers)]
         computed: Computed = {}
+        fetch = Fetcher(self.archive) if self.archive else None
         for batch in batches:
             results = []
             for point in batch.to_pylist():
                 try:
-                    result = self._score(point, models, computed)
+                    fetched = (File(**file) for file in point.get("files", ()))
+                    files = fetch(point["images"]) if fetch and "files" not in point else fetched
+                    result = self._score(point, files, models, computed)
                 except Exception as error:  # One bad exam never fails a run. The message could name the patient.
                     print(f"An exam could not be scored: {type(error).__name__}", file=sys.stderr)
                     result = {"refusal": Reason.SCORING_FAILED.value}
-                results.append({"point_id": point["point_id"], **result})
+                outage = point.get("outage") or (fetch.down if fetch else None)
+                results.append({"point_id": point["point_id"], "outage": outage, **result})
             yield pa.RecordBatch.from_pylist(results, schema=RESULT)
 
-    def _score(self, point: dict[str, Any], models: list[Loaded], computed: Computed) -> dict[str, Any]:
+    def _score(
+        self, point: dict[str, Any], files: Iterable[File], models: list[Loaded], computed: Computed
+    ) -> dict[str, Any]:
         new_images, headers = [], {}
 
         def through(model: Loaded, checksum: str, image: Radiograph) -> ImageOutputs:
@@ -115,7 +140,7 @@ class Scorer:
             return found
 
         ensemble, hashes = models[0]
-        study = read_study(self.root, point["images"], outputs_of) if hashes else Study({}, [])
+        study = read_study(files, outputs_of, point["owners"]) if hashes else Study({}, [])
         if study.reason:
             return {"refusal": study.reason.value, "new_images": new_images}
         features, names = dict(point["features"]), ensemble.manifest.features

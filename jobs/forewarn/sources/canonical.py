@@ -1,30 +1,24 @@
 """One source table as canonical rows: typed, checked by Great Expectations, with bad rows marked."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime, timedelta
 
 import polars as pl
 
 from forewarn.sources.cells import as_text, canonical_word, without_placeholders
-from forewarn.sources.folder import RawBatch, read_batches
+from forewarn.sources.files import RawBatch
+from forewarn.sources.focus import Focus
+from forewarn.sources.storage import in_database
 from forewarn.sources.times import TimeReader
 from forewarn.sources.values import ValueReader
+from forewarn.sources.warehouse import raw_batches
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError
 from forewarn_schemas.tables import EVENTS, EXAMS, OBSERVATIONS, TABLES, Column, Table, TableName, Type
 
 SUBGROUP = "subgroup_"
 GOOD = pl.col("problem").is_null()
-
-
-@dataclass(frozen=True)
-class Focus:
-    """The rows that a job needs of a long history: all of some patients', and everyone's since a time."""
-
-    patients: pl.Series
-    since: datetime
 
 
 class TableReader:
@@ -36,10 +30,11 @@ class TableReader:
 
     def __init__(self, table: Table, settings: Settings) -> None:
         self.set_aside: Counter[str] = Counter()
-        self.unmapped = 0
+        self.unmapped: Counter[str] = Counter()  # by code
         self.approximate = False  # whether some row's `available_at` had to be assumed
-        self._table, self._settings = table, settings
+        self._table, self.settings = table, settings
         self._mapping = settings.source.mapping(table.name)
+        self.narrows = in_database(settings, self._mapping)  # whether a focus spares the source any reading
         self._values = ValueReader(settings.dictionary, settings.source) if table is OBSERVATIONS else None
         self._times = {
             column.name: TimeReader(f"{table.name}: `{column.name}`", settings.timezone, settings.source.date_order)
@@ -52,12 +47,15 @@ class TableReader:
     def batches(self, focus: Focus | None = None) -> Iterator[pl.DataFrame]:
         # Checks cover whole files, in bounded pieces: a short tail of a file is too little to judge by itself.
         origin, readable = "", list[pl.DataFrame]()
-        for batch in read_batches(self._settings.warehouse, self._table, self._mapping):
+        for batch in raw_batches(self.settings, self._table, focus):
             if batch.origin != origin or (len(batch.rows) > 10_000 and readable):
                 self._check(origin, readable)
                 origin, readable = batch.origin, []
                 self._check_header(batch)
-            rows, checks = self._parse(self._within(batch.rows, focus) if focus else batch.rows)
+            raw = batch.rows
+            if focus and focus.thin and focus.since and self._values:
+                raw = self._within(raw, focus.ids, focus.since)
+            rows, checks = self._parse(raw)
             readable += [checks.with_columns(row=True), pl.select(row=pl.repeat(False, batch.malformed))]
             self.set_aside.update(
                 dict(rows["problem"].drop_nulls().value_counts().rows()), malformed_row=batch.malformed
@@ -65,15 +63,25 @@ class TableReader:
             yield rows
         self._check(origin, readable)
 
-    def whole(self) -> pl.DataFrame:
-        return pl.concat(self, how="diagonal")
+    def whole(
+        self, focus: Focus | None = None, keep: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
+    ) -> pl.DataFrame:
+        try:
+            return pl.concat(map(keep, self.batches(focus)), how="diagonal")
+        except BrokenTableError:
+            if not (focus and (focus.thin or self.narrows)):
+                raise
+        # A few patients' bad rows can be a large share of so few, so the whole table decides.
+        self.set_aside.clear()
+        self.unmapped.clear()
+        return self.whole(None, keep)
 
-    def _within(self, raw: pl.DataFrame, focus: Focus) -> pl.DataFrame:
+    def _within(self, raw: pl.DataFrame, patients: pl.Series, since: datetime) -> pl.DataFrame:
         """The rows that are passed over still show the order of day and month, and the decimal mark."""
         if self._values:
             self._values.learn_mark(raw)
-        old = ~as_text(raw["patient_id"]).is_in(focus.patients.implode()).fill_null(False)
-        since = focus.since - timedelta(hours=self._mapping.delay_hours)
+        old = ~as_text(raw["patient_id"]).is_in(patients.implode()).fill_null(False)
+        since -= timedelta(hours=self._mapping.delay_hours)
         for name in (name for name in ("occurred_at", "available_at") if name in raw):
             cells = raw[name] if raw[name].dtype.is_temporal() else as_text(raw[name])
             old &= (self._times[name].spans(cells)["latest"] < since).fill_null(cells.is_null())
@@ -96,7 +104,7 @@ class TableReader:
         readable = pl.concat(pieces, how="diagonal").fill_null(True)
         if all(cells.all() for cells in readable):
             readable = readable.head(1)  # it stands for the rest
-        for name in expectations.broken_columns(readable.to_pandas(), self._settings.source.max_bad_share):
+        for name in expectations.broken_columns(readable.to_pandas(), self.settings.source.max_bad_share):
             count = f"{(~readable[name]).sum():,} of {len(readable):,} rows"
             if name == "row":
                 raise BrokenTableError(f"{origin}: {count} do not have the header's number of fields.")
@@ -129,9 +137,8 @@ class TableReader:
         """The rows, and whether each cell was readable."""
         table, rows = self._table, self._cells(raw)
         if self._values:
-            known = self._values.known(rows)
-            self.unmapped += len(rows) - len(known)
-            rows = known
+            rows, others = self._values.known(rows)
+            self.unmapped.update(dict(others.value_counts().rows()))
 
         readable = {}
         for column in table.columns:
@@ -149,7 +156,9 @@ class TableReader:
             occurred = pl.col("occurred_until" if table is EVENTS else table.clock)
             self.approximate |= (rows["available_at"].is_null() & rows["problem"].is_null()).any()
             available = pl.col("available_at").fill_null(occurred + timedelta(hours=self._mapping.delay_hours))
-            rows = rows.with_columns(available, known_at=pl.max_horizontal(available, occurred))
+            rows = rows.with_columns(
+                available, known_at=pl.max_horizontal(available, occurred), assumed=pl.col("available_at").is_null()
+            )
         return rows, checks
 
     def _typed(self, rows: pl.DataFrame, column: Column) -> pl.DataFrame:
@@ -160,9 +169,10 @@ class TableReader:
             return rows.with_columns(self._times[name].dates(rows[name]).alias(name))
         if column.type is Type.TEXT:
             return rows
-        spans = self._times[name].spans(rows[name])
         if self._table is EVENTS and name == "occurred_at":
+            spans = self._times[name].periods(rows[name])
             return rows.with_columns(occurred_at=spans["earliest"], occurred_until=spans["latest"])
+        spans = self._times[name].spans(rows[name])
         if self._table is EXAMS and name == "acquired_at":  # every window is measured from it, so a day is not enough
             return rows.with_columns(acquired_at=pl.when(~spans["whole_day"]).then(spans["latest"]))
         return rows.with_columns(spans["earliest" if name == "started_at" else "latest"].alias(name))

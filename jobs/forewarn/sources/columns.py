@@ -5,8 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
+from forewarn.sources.files import plain_name
 from forewarn.sources.flat import FlatTable
-from forewarn.sources.folder import plain_name
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError
 from forewarn_schemas.recipe import Column, Recipe

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from forewarn.sources.times import UTC_TIME
-from forewarn_schemas.config import STALE_AFTER_HOURS, Feed
+from forewarn_schemas.config import Feed
 
 
 def ceil_hour(time: pl.Expr) -> pl.Expr:
@@ -26,7 +26,7 @@ class Feeds:
     def stale(self, hours: pl.Series) -> pl.Series:
         """For each hour, the feeds that had by then been silent for too long, or had never delivered."""
         names = []
-        for feed, limit in {**STALE_AFTER_HOURS, **self.stale_after_hours}.items():
+        for feed, limit in self.stale_after_hours.items():
             arrivals = self._hours.get(feed, pl.Series(dtype=UTC_TIME))
             recent = arrivals.search_sorted(hours, "right") > arrivals.search_sorted(
                 hours - timedelta(hours=limit), "left"

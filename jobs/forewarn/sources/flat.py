@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from forewarn.sources.cells import as_text, without_placeholders
-from forewarn.sources.folder import Header, plain_name, read_file
+from forewarn.sources.files import Header, plain_name, read_file
 from forewarn.sources.numbers import NumberReader
 from forewarn.sources.times import TimeReader
 from forewarn_schemas.config import Settings, TableMapping

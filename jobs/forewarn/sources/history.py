@@ -6,8 +6,10 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from forewarn.sources.canonical import GOOD, SUBGROUP, TableReader
+from forewarn.sources.canonical import GOOD, TableReader
 from forewarn.sources.feeds import Feeds
+from forewarn.sources.focus import Focus
+from forewarn.sources.people import People
 from forewarn_schemas.config import Source
 from forewarn_schemas.tables import CANCELLED, TableName
 
@@ -15,6 +17,7 @@ from forewarn_schemas.tables import CANCELLED, TableName
 @dataclass(frozen=True)
 class History:
     as_of: datetime
+    people: People
     tables: dict[TableName, pl.DataFrame]  # the wanted patients only
     undated_events: pl.DataFrame  # rows set aside for their times, which still rule out a negative label
     events_complete_through: datetime | None
@@ -30,31 +33,25 @@ def known_by(as_of: datetime) -> pl.Expr:
 
 
 def read_history(
-    readers: Mapping[TableName, TableReader], source: Source, as_of: datetime, patients: pl.Series
+    readers: Mapping[TableName, TableReader], source: Source, as_of: datetime, people: People, focus: Focus | None
 ) -> History:
-    wanted, feeds = pl.col("patient_id").is_in(patients.unique().implode()), Feeds(source.stale_after_hours)
-    people = _one_row_per_patient(readers["patients"].whole().filter(GOOD, wanted))
-    encounters = readers["encounters"].whole().filter(known_by(as_of))
-    every_event = readers["events"].whole().with_columns(cancelled=pl.col("status").eq_missing(CANCELLED))
+    """`focus` names the patients. If it has a period, events are read for that alone, and can give no labels."""
+    wanted, feeds = pl.col("patient_id").is_in(people.ids.implode()), Feeds(source.stale_after)
+    encounters = readers["encounters"].whole(focus).filter(known_by(as_of))
+    every_event = readers["events"].whole(focus if focus and focus.since else None)
+    every_event = every_event.with_columns(cancelled=pl.col("status").eq_missing(CANCELLED))
     events = every_event.filter(known_by(as_of))
     undated = every_event.filter(~GOOD, ~pl.col("cancelled"), wanted, (pl.col("known_at") <= as_of).fill_null(True))
     feeds.note("encounters", encounters)
     feeds.note("events", events)
+    own = {"encounters": people.shared(encounters.filter(wanted)), "events": people.shared(events.filter(wanted))}
     return History(
         as_of=as_of,
-        tables={"patients": people, "encounters": encounters.filter(wanted), "events": events.filter(wanted)},
-        undated_events=undated.select("patient_id", "kind").drop_nulls(),
+        people=people,
+        tables={"patients": people.details, **own},  # type: ignore[dict-item]
+        undated_events=people.shared(undated.select("patient_id", "kind").drop_nulls()),
         events_complete_through=_complete_through(source, events, as_of),
         feeds=feeds,
-    )
-
-
-def _one_row_per_patient(rows: pl.DataFrame) -> pl.DataFrame:
-    """Where a patient's rows disagree, the value is missing."""
-    details = [name for name in rows.columns if name in ("birth_date", "sex") or name.startswith(SUBGROUP)]
-    stated = {name: pl.col(name).drop_nulls() for name in details}
-    return rows.group_by("patient_id").agg(
-        pl.when(values.n_unique() == 1).then(values.first()).alias(name) for name, values in stated.items()
     )
 
 

@@ -1,16 +1,21 @@
 """The warehouse as it was known at one time, for the patients whose exams a job needs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 import polars as pl
 
-from forewarn.sources.canonical import GOOD, Focus, TableReader, set_aside_counts, table_readers
+from forewarn.sources.canonical import GOOD, TableReader, set_aside_counts, table_readers
+from forewarn.sources.exams import read_exams
 from forewarn.sources.feeds import ceil_hour
+from forewarn.sources.focus import Focus
 from forewarn.sources.history import History, known_by, read_history
-from forewarn_schemas.config import STALE_AFTER_HOURS, Feed, Settings
-from forewarn_schemas.errors import BrokenTableError
+from forewarn.sources.people import Register
+from forewarn.sources.values import known_codes
+from forewarn_schemas.config import Feed, Settings
+from forewarn_schemas.population import MAX_WAIT_HOURS
+from forewarn_schemas.tables import TABLES
 from forewarn_schemas.variables import Kind, names_of
 
 OBSERVATION_FEEDS: dict[Feed, Kind] = {"vitals": Kind.VITAL, "labs": Kind.LAB, "tests": Kind.TEST}
@@ -23,7 +28,7 @@ class Snapshot(History):
 
     selected: pl.DataFrame  # the exams to decide
     bad_exams: pl.DataFrame  # selected exams that have an id but no usable row
-    exam_ids: pl.Series  # of every exam considered by `as_of`
+    exam_ids: pl.Series  # of every exam considered by `as_of`, in the period that was read
     set_aside: dict[str, dict[str, int]]  # table -> problem -> rows, of those that were read
     unmapped_observations: int
     approximate: bool
@@ -34,59 +39,61 @@ def read_snapshot(
     as_of: datetime,
     select: Callable[[pl.DataFrame], pl.DataFrame] = lambda exams: exams,
     triggers: Sequence[str] = (),
+    period: Focus | None = None,
     *,
-    focused: bool = False,
+    earlier_exams: bool = False,
 ) -> Snapshot:
-    """Check every table, and keep what was known at `as_of`. `select` narrows the exams, bad ones included.
+    """Check the tables, and keep what was known at `as_of`. `select` narrows the exams, bad ones included.
 
-    With `triggers`, each hour in which a patient has a new result of one of them stands in for an exam. If `focused`,
-    other patients' old observations are passed over.
+    With `triggers`, each hour in which a patient has a new result of one of them stands in for an exam. A `period`
+    that holds all that `select` takes spares the source the rest, but for its patients' `earlier_exams` if asked.
     """
     readers = table_readers(settings)
-    if triggers:
-        batches: Iterable[pl.DataFrame] = list(_known_observations(readers["observations"], as_of))
-        exams = _lab_rounds(pl.concat(batches), triggers)
-    else:
-        exams = _one_row_per_exam(readers["exams"].whole(), readers["exams"])
-    exams = exams.filter((pl.col("considered_at") <= as_of).fill_null(True))
-    chosen = select(exams)
-    selected = chosen.filter(GOOD)
-    history = read_history(readers, settings.source, as_of, selected["patient_id"])
-    wanted = pl.col("patient_id").is_in(selected["patient_id"].unique().implode())
+    register, codes = Register(readers["patients"]), tuple(known_codes(settings))
 
-    if focused and not triggers:
-        try:
-            batches = list(_known_observations(readers["observations"], as_of, _focus(settings, selected, as_of)))
-        except BrokenTableError:  # a few patients' bad rows can be a large share of so few, so the whole table decides
-            readers["observations"], focused = table_readers(settings)["observations"], False
-    if not (focused or triggers):
-        batches = _known_observations(readers["observations"], as_of)
-    observations = []
-    for rows in batches:
+    def known(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.filter(known_by(as_of)).select(_OBSERVATION_COLUMNS)
+
+    def exams_in(focus: Focus | None) -> pl.DataFrame:
+        if triggers:
+            reader = TableReader(TABLES["observations"], settings)
+            found = _lab_rounds(reader.whole(focus and replace(focus, codes=codes), known), triggers)
+        else:
+            found = _one_row_per_exam(read_exams(readers["exams"], register, focus), readers["exams"])
+        return found.filter((pl.col("considered_at") <= as_of).fill_null(True))
+
+    exams = exams_in(period and replace(period, thin=False))
+    chosen, exam_ids = select(exams), exams["exam_id"]
+    selected = chosen.filter(GOOD)
+    people = register.people(selected["patient_id"], as_of)
+    wanted, focus = pl.col("patient_id").is_in(people.ids.implode()), None
+    if period:
+        # Far enough back to tell, for any hour at which these exams are decided, whether a feed was stale.
+        first, last = selected.select(first=pl.min("considered_at"), last=pl.max("considered_at")).row(0)
+        since = (first or as_of) - timedelta(hours=1 + max(settings.source.stale_after.values()))
+        until = min(as_of, (last or as_of) + timedelta(hours=MAX_WAIT_HOURS))
+        focus = Focus(people.ids, since=since, until=until, codes=codes, thin=period.thin)
+        exams = exams_in(Focus(people.ids)) if earlier_exams else exams
+    history = read_history(readers, settings.source, as_of, people, focus)
+
+    def own(batch: pl.DataFrame) -> pl.DataFrame:
+        rows = known(batch)
         for feed, kind in OBSERVATION_FEEDS.items():
             history.feeds.note(feed, rows.filter(pl.col("variable").is_in(names_of(settings.dictionary, [kind]))))
-        observations.append(rows.filter(wanted))
-    history.tables.update({"exams": exams.filter(GOOD, wanted), "observations": pl.concat(observations)})
+        return rows.filter(wanted)
+
+    observations = people.shared(readers["observations"].whole(focus, own))
+    history.tables.update({"exams": exams.filter(GOOD, wanted), "observations": observations})
+    nobody = selected.with_columns(owners=pl.lit([], pl.List(pl.String)))
     return Snapshot(
         **vars(history),
-        selected=selected,
+        selected=people.with_owners(selected) if settings.source.check_patient_ids else nobody,
         bad_exams=chosen.filter(~GOOD),
-        exam_ids=exams["exam_id"],
+        exam_ids=exam_ids,
         set_aside=set_aside_counts(readers),
-        unmapped_observations=readers["observations"].unmapped,
+        unmapped_observations=readers["observations"].unmapped.total(),
         approximate=any(reader.approximate for reader in readers.values()),
     )
-
-
-def _focus(settings: Settings, selected: pl.DataFrame, as_of: datetime) -> Focus:
-    """Far enough back to tell, for any hour at which these exams are decided, whether a feed was stale."""
-    limits = STALE_AFTER_HOURS | settings.source.stale_after_hours
-    reach = timedelta(hours=1 + max(limits[feed] for feed in OBSERVATION_FEEDS))
-    return Focus(selected["patient_id"].unique(), (selected.select(pl.min("considered_at")).item() or as_of) - reach)
-
-
-def _known_observations(reader: TableReader, as_of: datetime, focus: Focus | None = None) -> Iterator[pl.DataFrame]:
-    return (batch.filter(known_by(as_of)).select(_OBSERVATION_COLUMNS) for batch in reader.batches(focus))
 
 
 def _lab_rounds(observations: pl.DataFrame, triggers: Sequence[str]) -> pl.DataFrame:

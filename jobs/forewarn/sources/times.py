@@ -58,6 +58,18 @@ class TimeReader:
             pl.coalesce("earliest", exact), pl.coalesce("latest", exact), pl.col("whole_day").fill_null(False)
         )
 
+    def periods(self, cells: pl.Series) -> pl.DataFrame:
+        """`spans`, where a cell may also be a whole month (2020-03) or year."""
+        if (
+            cells.dtype != pl.String
+            or not (vague := cells.str.contains(r"^(19|20)\d\d(-\d\d)?$").fill_null(False)).any()
+        ):
+            return self.spans(cells)
+        first, last = ((cells + month).str.head(7) + "-01" for month in ("-01", "-12"))
+        last = last.str.to_date("%Y-%m-%d", strict=False).dt.month_end().cast(pl.String)
+        ends = {"earliest": first, "latest": last}
+        return pl.DataFrame(self.spans(days.zip_with(vague, cells))[end] for end, days in ends.items())
+
     def _wall_clock(self, cells: pl.Series) -> pl.DataFrame:
         text = cells.cast(pl.String).str.to_lowercase().str.replace_all(r"\s+", " ")
         for spelling, rewritten in _DATES:

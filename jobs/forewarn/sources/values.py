@@ -6,7 +6,7 @@ import polars as pl
 
 from forewarn.sources.cells import as_text, plain_word
 from forewarn.sources.numbers import NumberReader
-from forewarn_schemas.config import Source
+from forewarn_schemas.config import Settings, Source
 from forewarn_schemas.tables import CANCELLED, CANCELLED_SPELLINGS
 from forewarn_schemas.variables import Variable
 
@@ -51,6 +51,11 @@ def _unit_table(dictionary: Mapping[str, Variable]) -> pl.DataFrame:
     return table.with_columns(_plain_unit(pl.col("unit"))).unique(["variable", "assay", "unit"], keep="first")
 
 
+def known_codes(settings: Settings) -> frozenset[str]:
+    """In lower case."""
+    return frozenset(_code_table(settings.dictionary, settings.source)["code"])
+
+
 class ValueReader:
     def __init__(self, dictionary: Mapping[str, Variable], source: Source) -> None:
         self._codes, self._units = _code_table(dictionary, source), _unit_table(dictionary)
@@ -65,14 +70,20 @@ class ValueReader:
         table = pl.DataFrame(words, schema={"variable": str, "word": str, "answer": float}, orient="row")
         self._words = table.with_columns(plain_word(pl.col("word"))).unique(["variable", "word"])
 
-    def known(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows whose code is in the dictionary, and those that lack one. A warehouse holds many other codes."""
-        coded = rows.with_columns(pl.col("code").str.to_lowercase()).join(self._codes, on="code", how="left")
-        return coded.filter(pl.col("variable").is_not_null() | pl.col("code").is_null())
+    def known(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+        """The rows whose code is in the dictionary or is blank, and the codes of the others."""
+        coded = rows.join(
+            self._codes.rename({"code": "lower"}),
+            left_on=pl.col("code").str.to_lowercase(),
+            right_on="lower",
+            how="left",
+        )
+        wanted = pl.col("variable").is_not_null() | pl.col("code").is_null()
+        return coded.filter(wanted).drop("lower", strict=False), coded.filter(~wanted)["code"]
 
     def learn_mark(self, raw: pl.DataFrame) -> None:
         pairs = raw.select("code", "value").unique()
-        self._numbers(self.known(pl.DataFrame(map(as_text, pairs)))["value"].unique())
+        self._numbers(self.known(pl.DataFrame(map(as_text, pairs)))[0]["value"].unique())
 
     def read(self, rows: pl.DataFrame) -> pl.DataFrame:
         """`value` in the variable's own unit, `cancelled`, and a `value_problem` for rows to set aside."""

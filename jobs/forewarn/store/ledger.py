@@ -12,9 +12,11 @@ from deltalake import CommitProperties, DeltaTable, write_deltalake
 from deltalake.exceptions import CommitFailedError
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random_exponential
 
+from forewarn.files import private_folder
 from forewarn.store.tables import LEDGER, LedgerTable
-from forewarn_models.bundle import Bundle, Manifest, open_bundle, read_manifest
+from forewarn_models.bundle import SEAL, Bundle, Manifest, digest, open_bundle, read_manifest
 from forewarn_schemas.errors import BundleError, ConfigError
+from forewarn_schemas.places import Place, kind_of, place, reaching
 
 FORMAT = 1
 _MARKER = "store.json"
@@ -23,49 +25,57 @@ _MOST_SMALL_FILES = 32
 
 
 class Ledger:
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
+    def __init__(self, path: Place) -> None:
+        self.path = place(path)
         if self.exists and (found := json.loads((self._tables / _MARKER).read_bytes())["format"]) > FORMAT:
             raise ConfigError(f"The store {path} has format {found}; upgrade Forewarn to open it.")
 
     @property
-    def _tables(self) -> Path:
+    def _tables(self) -> Place:
         return self.path / "ledger"
 
     @property
-    def models(self) -> Path:
+    def models(self) -> Place:
         return self.path / "models"
 
     @property
-    def reports(self) -> Path:
+    def reports(self) -> Place:
         return self.path / "reports"
 
     @property
+    def work(self) -> Path:
+        """For what must be on this machine, wherever the store is."""
+        return (
+            self.path if isinstance(self.path, Path) else Path.home() / ".cache" / "forewarn" / digest(str(self.path))
+        )
+
+    @property
     def exists(self) -> bool:
-        return (self._tables / _MARKER).is_file()
+        return kind_of(self._tables / _MARKER, self.path) is not None
 
     def _create(self) -> None:
         """All tables appear at once, in a folder that only its owner and group can enter."""
         if self.exists:
-            return
-        self.path.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.path, prefix=".") as scratch:
-            draft = Path(scratch, "ledger")
-            draft.mkdir(mode=0o770)
-            for table in LEDGER.values():
-                schema = pl.DataFrame(schema=table.schema).to_arrow()
-                write_deltalake(draft / table.name, schema, configuration={"delta.appendOnly": "true"})
-            (draft / _MARKER).write_text(json.dumps({"format": FORMAT}))
+            return None
+        if not isinstance(self.path, Path):
+            with reaching(self.path):
+                return _create_tables(self._tables)
+        with tempfile.TemporaryDirectory(dir=private_folder(self.path), prefix=".") as scratch:
+            _create_tables(draft := private_folder(Path(scratch, "ledger")))
             try:
-                draft.rename(self._tables)
+                draft.rename(str(self._tables))
             except OSError:
                 if not self.exists:  # otherwise another run got there first
                     raise
 
+    def open(self, table: LedgerTable) -> DeltaTable:
+        with reaching(self.path):
+            return DeltaTable(str(self._tables / table.name))
+
     def scan(self, table: LedgerTable) -> pl.LazyFrame:
         if not self.exists:
             return pl.LazyFrame(schema=table.schema)
-        return _scan(DeltaTable(self._tables / table.name), table)
+        return _scan(self.open(table), table)
 
     @retry(
         retry=retry_if_exception_type(CommitFailedError),
@@ -80,7 +90,7 @@ class Ledger:
         version, everything is worked out again from theirs.
         """
         self._create()
-        delta = DeltaTable(self._tables / table.name)
+        delta = self.open(table)
         rows = new_rows(_scan(delta, table))
         if len(rows):
             content = rows.select(pl.col(name).cast(dtype) for name, dtype in table.schema.items()).to_arrow()
@@ -99,7 +109,7 @@ class Ledger:
     def compact(self) -> None:
         """Merge the small files that hourly commits leave. Replaced ones stay a week, for readers that hold them."""
         for table in LEDGER.values() if self.exists else ():
-            delta = DeltaTable(self._tables / table.name)
+            delta = self.open(table)
             sizes = pl.DataFrame(delta.get_add_actions())["size_bytes"]
             if (sizes < _FILE_BYTES // 2).sum() > _MOST_SMALL_FILES:
                 with suppress(CommitFailedError):  # another writer was first, and a later run will do it
@@ -109,7 +119,9 @@ class Ledger:
     def keep(self, bundle: Bundle) -> Bundle:
         """The store's own copy of `bundle`, so that every score's model stays at hand."""
         target = self.models / bundle.version
-        if not target.exists():
+        if not kind_of(target / SEAL):
+            if isinstance(self.path, Path):
+                private_folder(private_folder(self.path) / self.models.name)
             try:
                 return bundle.copy_to(target)
             except OSError:
@@ -118,7 +130,11 @@ class Ledger:
         return self.bundle(bundle.version)
 
     def versions(self) -> list[str]:
-        return [path.name for path in sorted(self.models.glob("[!.]*"), key=lambda path: path.stat().st_mtime)]
+        """Oldest first."""
+        with reaching(self.path):
+            folders = [path for path in self.models.iterdir() if path.name[0] != "."] if kind_of(self.models) else []
+            times = {path.name: (path / SEAL).stat().st_mtime if kind_of(path / SEAL) else 0 for path in folders}
+        return sorted(times, key=times.__getitem__)
 
     def bundle(self, version: str) -> Bundle:
         if (bundle := open_bundle(self.models / version)).version != version:
@@ -127,6 +143,15 @@ class Ledger:
 
     def manifest(self, version: str) -> Manifest:
         return read_manifest(self.models / version)
+
+
+def _create_tables(folder: Place) -> None:
+    """The marker comes last, and a table that another run has made is left as it is."""
+    for table in LEDGER.values():
+        with suppress(CommitFailedError):
+            schema = pl.DataFrame(schema=table.schema).to_arrow()
+            write_deltalake(str(folder / table.name), schema, mode="ignore", configuration={"delta.appendOnly": "true"})
+    (folder / _MARKER).write_text(json.dumps({"format": FORMAT}))
 
 
 def _scan(delta: DeltaTable, table: LedgerTable) -> pl.LazyFrame:

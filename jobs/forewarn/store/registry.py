@@ -14,6 +14,7 @@ from forewarn.store.tables import REGISTRY
 from forewarn_models.bundle import Bundle, open_bundle, read_seal
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BundleError, ConfigError
+from forewarn_schemas.places import Place, is_remote
 
 MAX_CHALLENGERS = 3
 
@@ -53,7 +54,7 @@ class Model:
     recipe: str | None
     auc: float | None  # of the main target, on its test patients
     notice: str | None
-    path: Path
+    path: str
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Models:
     decisions: list[Decision]
 
 
-def serving_model(settings: Settings) -> Path | None:
+def serving_model(settings: Settings) -> Place | None:
     """The bundle that the settings name, or else the champion."""
     if settings.scoring.model:
         return settings.scoring.model
@@ -83,7 +84,7 @@ def check_serves(bundle: Bundle, settings: Settings) -> Bundle:
 
 def find_model(ledger: Ledger, model: Path | str) -> Bundle:
     """A bundle's folder, or the start of a version in the store."""
-    if Path(model).is_dir():
+    if is_remote(model) or Path(model).is_dir():
         return open_bundle(model)
     if len(found := [version for version in ledger.versions() if version.startswith(str(model))]) != 1:
         raise ConfigError(
@@ -191,7 +192,7 @@ def list_models(settings: Settings) -> Models:
     if serving := serving_model(settings):
         named[read_seal(serving).version if settings.scoring.model else serving.name] = "champion"
     for version in ledger.versions():
-        role, path = named.get(version, "stored"), ledger.models / version
+        role, path = named.get(version, "stored"), str(ledger.models / version)
         try:
             manifest = ledger.bundle(version).manifest
         except BundleError as error:

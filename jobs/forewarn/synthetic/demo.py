@@ -67,7 +67,7 @@ def run_demo(folder: Path | str = "forewarn-demo", seed: int = 0, progress: Prog
     settings = load_settings(config)
 
     training = train(settings, home / "model", "demo", as_of=trained_at, progress=progress)
-    promote(settings, training.path, by="the demo")
+    promote(settings, training.model_version, by="the demo")
     before_live = live_from - timedelta(seconds=1)
     runs = [backfill(settings, trained_at, before_live, clock=partial(_just_after, today), progress=progress)]
     for hours_ago in (2, 1, 0):

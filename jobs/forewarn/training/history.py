@@ -5,13 +5,14 @@ from pathlib import Path
 
 import polars as pl
 
+from forewarn.archives.folder import Folder
+from forewarn.archives.opening import open_archive
 from forewarn.cohort.pipeline import Cohort
 from forewarn.cohort.points import exam_points, is_first_of_stay, vital_sign_points
 from forewarn.cohort.table import bad_exam_rows, look_ahead
 from forewarn.progress import Progress
-from forewarn.sources.folder import SYNTHETIC_MARKER
 from forewarn.sources.snapshot import read_snapshot
-from forewarn.sources.studies import image_root
+from forewarn.sources.warehouse import is_synthetic
 from forewarn.spark import workspace
 from forewarn.store.statuses import is_status
 from forewarn.training.material import Material, clinical_rows, prepare
@@ -36,12 +37,15 @@ def from_warehouse(settings: Settings, recipe: Recipe, as_of: datetime, work: Pa
             cohort.evaluate(exam_points(snapshot.selected), recipe.windows, targets), snapshot, population
         )
         progress("Applying the cohort rules", 1, 1)
-        images = snapshot.selected.select("images", point_id="exam_id")
+        images = snapshot.selected.select("images", "owners", point_id="exam_id")
         eligible = (
             decided.filter(is_status(Status.ELIGIBLE)).join(images, on="point_id").sort("occurred_at", "point_id")
         )
+        # One person stays in one part, under whichever ids their exams were taken.
+        eligible = eligible.with_columns(snapshot.people.person(pl.col("patient_id")))
         eligible = eligible.with_columns(is_first=is_first_of_stay())
-        rows, unused, scope = prepare(eligible, recipe, image_root(settings), work, settings.spark, progress)
+        archive = open_archive(settings) if recipe.networks else Folder(work)
+        rows, unused, scope = prepare(eligible, recipe, archive, work, settings.spark, progress)
 
         clinical = rows.filter(part=Part.DEVELOPMENT.value)
         if not recipe.split.folds:
@@ -64,6 +68,6 @@ def from_warehouse(settings: Settings, recipe: Recipe, as_of: datetime, work: Pa
         clinical=clinical_rows(clinical, recipe, all_features(variables)),
         scope=scope,
         provenance={"Source": f"The warehouse as of {as_of:%Y-%m-%dT%H:%M:%SZ}."},
-        notice=SYNTHETIC_NOTICE if (settings.warehouse / SYNTHETIC_MARKER).exists() else None,
+        notice=SYNTHETIC_NOTICE if is_synthetic(settings) else None,
         set_aside=snapshot.set_aside,
     )

@@ -20,6 +20,7 @@ from forewarn_models.bundle import Bundle, Gate, HeldOut, Manifest, PartSize
 from forewarn_models.clinical import Clinical
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError
+from forewarn_schemas.places import Place
 from forewarn_schemas.recipe import DEFAULT_RECIPE, Recipe, load_recipe
 from forewarn_schemas.statuses import Part, Status
 
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TrainSummary:
-    path: Path
-    card: Path
+    path: Place
+    card: Place
     model_version: str
     notice: str | None
     source: str
@@ -42,7 +43,7 @@ class TrainSummary:
     held_out: dict[str, HeldOut]
 
     @classmethod
-    def of(cls, bundle: Bundle, path: Path, set_aside: dict[str, dict[str, int]] | None = None) -> TrainSummary:
+    def of(cls, bundle: Bundle, path: Place, set_aside: dict[str, dict[str, int]] | None = None) -> TrainSummary:
         about = bundle.manifest
         source, figures = about.provenance["Source"], (about.parts, about.gates, about.tested_on, about.held_out)
         return cls(path, path / CARD, bundle.version, about.notice, source, about.cohort, set_aside or {}, *figures)
@@ -139,9 +140,9 @@ def train_challenger(
     from forewarn.store.registry import shadow
 
     ledger = Ledger(settings.store.path)
-    shutil.rmtree(out := ledger.path / "training" / "challenger", ignore_errors=True)  # the store has its own copy
+    shutil.rmtree(out := ledger.work / "training" / "challenger", ignore_errors=True)  # the store has its own copy
     summary = train(settings, out, recipe, progress=progress)
     shadow(settings, summary.model_version, by=by, reason=f"Trained from recipe {Path(recipe).stem}")
     shutil.rmtree(out)
     kept = ledger.bundle(summary.model_version)
-    return TrainSummary.of(kept, kept.path, summary.set_aside)
+    return TrainSummary.of(kept, ledger.models / kept.version, summary.set_aside)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from forewarn.archives.studies import Archive
 from forewarn.cohort.counts import count_statuses
 from forewarn.progress import Progress
 from forewarn.tabular import matrix
@@ -85,7 +86,7 @@ def _with_parts(rows: pl.DataFrame, recipe: Recipe) -> pl.DataFrame:
 
 
 def prepare(
-    rows: pl.DataFrame, recipe: Recipe, root: Path, work: Path, spark: Spark, progress: Progress
+    rows: pl.DataFrame, recipe: Recipe, archive: Archive, work: Path, spark: Spark, progress: Progress
 ) -> tuple[pl.DataFrame, pl.DataFrame, Scope | None]:
     """Split the patients, and read the images as scoring would. Gives the exams to use, the others, and the scope."""
     labelled = has_labels(rows, recipe)
@@ -93,7 +94,7 @@ def prepare(
     rows, scope = _with_parts(rows.filter(labelled), recipe), None  # refuses too few events before any image is opened
     if recipe.networks:
         exact = recipe.preprocessing.model_copy(update={"halve_jpeg2000": False})
-        read = with_tensors(rows, root, work, exact, spark, progress)
+        read = with_tensors(rows, archive, work, exact, spark, progress)
         rows = _with_parts(read.filter(pl.col("refusal").is_null()), recipe)
         paths = rows.filter(part=Part.CALIBRATION.value)["tensors"].explode()
         scope = Scope.of([thumbnail(np.load(path)) for path in paths.gather_every(len(paths) // _SCOPE_IMAGES + 1)])
@@ -106,7 +107,7 @@ def prepare(
             some := rows.filter(is_jpeg2000, pl.col("part") != Part.DEVELOPMENT.value)
         ):
             again = with_tensors(
-                some.select("point_id", "images", kept="tensors"), root, work, recipe.preprocessing, spark, progress
+                some.select("point_id", "images", kept="tensors"), archive, work, recipe.preprocessing, spark, progress
             )
             halved = [
                 [path for path in new if Path(path).name in {Path(k).name for k in kept}]

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from forewarn.archives.folder import Folder
 from forewarn.progress import Progress, silent
 from forewarn.sources.flat import FlatTable
 from forewarn.training.tensors import with_tensors
@@ -59,7 +60,7 @@ def _pretrained(folder: Path, spec: Network, recipe: Recipe, work: Path, spark: 
     rows = rows.filter(pl.col("point_id").is_in(list(places))).unique("point_id", maintain_order=True)
     if len(rows):
         rows = rows.with_columns(images=pl.concat_list(pl.col("point_id").replace_strict(places)))
-        rows = with_tensors(rows, folder, work, recipe.preprocessing, spark, progress).filter(
+        rows = with_tensors(rows, Folder(folder), work, recipe.preprocessing, spark, progress).filter(
             pl.col("refusal").is_null()
         )
     findings = sorted(set(rows["findings"].explode().drop_nulls()) - {_NONE})

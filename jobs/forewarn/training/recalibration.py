@@ -10,7 +10,7 @@ from forewarn.audits.job import follow_model
 from forewarn.audits.scores import CountedAs
 from forewarn.clock import Clock, Moment, now
 from forewarn.progress import Progress, silent
-from forewarn.sources.folder import SYNTHETIC_MARKER
+from forewarn.sources.warehouse import is_synthetic
 from forewarn.store.exams import stored_exams
 from forewarn.store.tables import SPLITS
 from forewarn.tabular import matrix
@@ -74,7 +74,7 @@ def recalibrate(
 
     first, last = rows["occurred_at"][0], rows["occurred_at"][-1]
     source = f"Model {parent.version}, recalibrated on its scores from {first:%Y-%m} to {last:%Y-%m}."
-    synthetic = parent.manifest.notice == SYNTHETIC_NOTICE or (settings.warehouse / SYNTHETIC_MARKER).exists()
+    synthetic = parent.manifest.notice == SYNTHETIC_NOTICE or is_synthetic(settings)
     changes = {
         "recipe": recipe,
         "notice": SYNTHETIC_NOTICE if synthetic else None,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from forewarn.archives.folder import Folder
 from forewarn.progress import Progress
 from forewarn.sources.cells import canonical_word
 from forewarn.sources.columns import RecipeTable
@@ -65,7 +66,7 @@ def from_table(settings: Settings, recipe: Recipe, path: Path, work: Path, progr
     rows = rows.sort("occurred_at", maintain_order=True).with_columns(
         setting=canonical_word(_SETTING, {}), is_first=pl.col("patient_id").is_first_distinct()
     )
-    rows, unused, scope = prepare(rows, recipe, table.root, work, settings.spark, progress)
+    rows, unused, scope = prepare(rows, recipe, Folder(table.root), work, settings.spark, progress)
     used = {name: v.unit for name, v in variables.items() if set(feature_names(name, v)) & set(features)}
     return Material(
         recipe=recipe,

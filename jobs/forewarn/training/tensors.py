@@ -11,13 +11,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from forewarn.archives.studies import Archive, Fetcher, read_study
 from forewarn.progress import Progress
-from forewarn.sources.studies import read_study
 from forewarn_models.bundle import digest
 from forewarn_models.radiograph import describe, preprocess
 from forewarn_models.radiograph.dicom import hushed
 from forewarn_models.serving import cores
 from forewarn_schemas.config import Spark
+from forewarn_schemas.errors import UnavailableError
 from forewarn_schemas.recipe import Preprocessing
 
 _EXAMS_PER_STEP = 512
@@ -34,7 +35,7 @@ _RESULT = pa.schema(
 
 @dataclass(frozen=True)
 class _Preprocessor:
-    root: Path
+    fetch: Fetcher
     folder: Path
     preprocessing: Preprocessing
 
@@ -45,7 +46,9 @@ class _Preprocessor:
         return str(path), describe(content)
 
     def exam(self, exam: dict[str, list[str]]) -> dict[str, object]:
-        study = read_study(self.root, exam["images"], self._save)
+        study = read_study(self.fetch(exam["images"]), self._save, exam.get("owners", ()))
+        if self.fetch.down:
+            raise UnavailableError(self.fetch.down)
         usable = list(study.usable.values())
         found = {"tensors": [path for path, _ in usable], "headers": usable[0][1] if usable else {}}
         return {"point_id": exam["point_id"], "refusal": study.reason, **found}
@@ -57,21 +60,25 @@ class _Preprocessor:
 
 
 def with_tensors(
-    exams: pl.DataFrame, root: Path, work: Path, preprocessing: Preprocessing, spark: Spark, progress: Progress
+    exams: pl.DataFrame, archive: Archive, work: Path, preprocessing: Preprocessing, spark: Spark, progress: Progress
 ) -> pl.DataFrame:
     """`exams`, which has `point_id` and `images`, with `tensors`, `headers` and a `refusal` where there is one."""
     folder = work / f"tensors-{digest(preprocessing.model_dump())}"
     folder.mkdir(exist_ok=True)
-    preprocessor, done = _Preprocessor(root, folder, preprocessing), list[pl.DataFrame]()
-    for chunk in exams.select("point_id", "images").iter_slices(_EXAMS_PER_STEP):
-        if len(exams) < _SPARK_FROM:
-            with hushed(), ThreadPoolExecutor(cores()) as pool:
+    preprocessor, done = _Preprocessor(Fetcher(archive), folder, preprocessing), list[pl.DataFrame]()
+    # The tensors are for this machine, which a cluster's executors cannot write to.
+    in_spark = len(exams) >= _SPARK_FROM and not archive.max_requests
+    if in_spark:
+        from forewarn.spark import is_local, workspace
+
+        in_spark = is_local(spark)
+    for chunk in exams.select("point_id", "images", "^owners$").iter_slices(_EXAMS_PER_STEP):
+        if not in_spark:
+            with hushed(), ThreadPoolExecutor(archive.max_requests or cores()) as pool:
                 done.append(
                     pl.DataFrame(pa.Table.from_pylist(list(pool.map(preprocessor.exam, chunk.to_dicts())), _RESULT))
                 )
         else:
-            from forewarn.spark import workspace
-
             with workspace(spark, len(chunk)) as space:
                 done.append(space.map(chunk, preprocessor, _RESULT))
         progress("Preprocessing images", sum(map(len, done)), len(exams))

@@ -1,19 +1,21 @@
 """From the bytes of a DICOM, PNG or JPEG file to the tensor that the networks see."""
 
+import hashlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from forewarn_models.radiograph.dicom import describe_dicom, read_dicom
+from forewarn_models.radiograph.dicom import describe_dicom, identify_dicom, read_dicom
 from forewarn_models.radiograph.picture import SIGNATURES, read_picture
 from forewarn_models.radiograph.raster import MAX_FILE_BYTES, Raster, RefusedImageError
 from forewarn_models.radiograph.tensor import to_released_tensor, to_tensor
 from forewarn_schemas.recipe import Preprocessing
 from forewarn_schemas.statuses import Reason
 
-__all__ = ["READER_VERSION", "Radiograph", "RefusedImageError", "describe", "fetch", "preprocess"]
+__all__ = ["READER_VERSION", "Radiograph", "RefusedImageError", "describe", "fetch", "identify", "preprocess"]
 
 # Part of every graph hash. Raise it with any change that alters a tensor, so that stored outputs are not reused.
 READER_VERSION = 1
@@ -37,6 +39,14 @@ def _is_picture(content: bytes) -> bool:
 def describe(content: bytes) -> dict[str, str]:
     """How an accepted image was made and stored. None of it identifies a patient."""
     return {"encoding": "PNG or JPEG file"} if _is_picture(content) else describe_dicom(content)
+
+
+def identify(content: bytes) -> tuple[str, str]:
+    """The image's checksum, and the patient id that it states, if any."""
+    if not _is_picture(content):
+        with suppress(Exception):  # decoding it will say what is wrong
+            return identify_dicom(content)
+    return hashlib.sha256(content).hexdigest(), ""
 
 
 def _decode(content: bytes, voi: str, least_side: int | None) -> Raster:

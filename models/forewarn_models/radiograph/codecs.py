@@ -31,6 +31,11 @@ _CODESTREAMS: dict[str, str] = {
 }
 _JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000)
 _LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
+# All that can be read, in the order to offer them: a peer that may choose must not lose anything by it.
+SYNTAXES = sorted(
+    (*uid.UncompressedTransferSyntaxes, uid.RLELossless, *_CODESTREAMS),
+    key=lambda syntax: (syntax in _LOSSY, syntax != uid.ExplicitVRLittleEndian),
+)
 
 
 def decode(dataset: Dataset, least_side: int | None = None) -> NDArray[np.uint16]:

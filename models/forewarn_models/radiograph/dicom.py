@@ -1,5 +1,6 @@
 """DICOM files: parse, check that the image is in scope, decode, and apply the greyscale pipeline."""
 
+import hashlib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,8 +35,12 @@ def _parsed(content: bytes, *, header_only: bool = False) -> Iterator[Dataset]:
         yield dataset
 
 
+def looks_like_dicom(start: bytes) -> bool:
+    return start[128:132] == b"DICM" or start.startswith(_GROUP_STARTS)
+
+
 def read_dicom(content: bytes, voi: str, least_side: int | None = None) -> Raster:
-    if content[128:132] != b"DICM" and not content.startswith(_GROUP_STARTS):
+    if not looks_like_dicom(content):
         raise RefusedImageError(Reason.UNREADABLE, "not a DICOM, PNG or JPEG file")
     with _parsed(content) as dataset:
         check_scope(dataset)
@@ -43,6 +48,17 @@ def read_dicom(content: bytes, voi: str, least_side: int | None = None) -> Raste
             raise RefusedImageError(Reason.CUT_SHORT, "the file ends before its PixelData does")
         check_layout(dataset)
         return Raster(decode(dataset, least_side), brightness(dataset, voi))
+
+
+def identify_dicom(content: bytes) -> tuple[str, str]:
+    """The checksum leaves out the preamble and the file's own header, which each archive writes anew (PS3.10 7.1)."""
+    has_length = content[128:140] == b"DICM\x02\x00\x00\x00UL\x04\x00"
+    checksum = hashlib.sha256(
+        memoryview(content)[144 + int.from_bytes(content[140:144], "little") if has_length else 0 :]
+    )
+    with _parsed(content, header_only=True) as dataset:
+        checksum.update(dataset.file_meta.TransferSyntaxUID.encode())
+        return checksum.hexdigest(), str(dataset.get("PatientID") or "").strip()
 
 
 def describe_dicom(content: bytes) -> dict[str, str]:

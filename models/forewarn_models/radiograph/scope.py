@@ -33,6 +33,14 @@ def check_scope(dataset: Dataset) -> None:
     _check_view(dataset)
 
 
+def scope_refusal(dataset: Dataset) -> Reason | None:
+    try:
+        check_scope(dataset)
+    except RefusedImageError as refusal:
+        return refusal.reason
+    return None
+
+
 def _check_modality(dataset: Dataset) -> None:
     sop_class = uid.UID(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") or "")
     modality = _words(dataset.get("Modality"))

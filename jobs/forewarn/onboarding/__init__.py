@@ -1,0 +1,1 @@
+"""The first hour at a new site: `init` and `check`."""

@@ -1,0 +1,26 @@
+"""The part of a long history that a job needs."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import polars as pl
+
+
+def _none() -> pl.Series:
+    return pl.Series(dtype=pl.String)
+
+
+@dataclass(frozen=True)
+class Focus:
+    """The rows whose `key` is among `ids`, and everyone's from `since` to `until`. A source may give more.
+
+    A row is from `since` on if it occurred or became available then.
+    """
+
+    ids: pl.Series = field(default_factory=_none)
+    key: str = "patient_id"
+    since: datetime | None = None
+    until: datetime | None = None
+    codes: tuple[str, ...] = ()  # the only ones wanted, in lower case
+    settled: pl.Series = field(default_factory=_none)  # exams that need not be looked into
+    thin: bool = False  # whether to leave the other rows unchecked, even where they must be read
