@@ -58,7 +58,7 @@ class Hospital:
             image.StudyDate, image.StudyTime = f"{local:%Y%m%d}", "000001"
             image.AcquisitionDate, image.AcquisitionTime = f"{local:%Y%m%d}", f"{local:%H%M%S}"
             image.TimezoneOffsetFromUTC = "-0500"
-            image.update({0: {"ViewPosition": "LL"}, 2: {"PatientID": "00023"}}.get(number, {}))
+            image.update({9: {"ViewPosition": "LL"}, 14: {"PatientID": "00023"}}.get(number, {}))
             (folder := self.images / image.StudyInstanceUID).mkdir(parents=True)
             image.save_as(folder / "1.dcm")
             uids.append(folder.name)
@@ -111,8 +111,8 @@ def bucket(environment):
     with Minio().running() as server:
         for name, value in server.environment.items():
             environment.setenv(name, value)
-        (root := place("s3://hospital")).mkdir()
-        yield root
+        place("s3://hospital").mkdir()
+        yield place("s3://hospital/site")
 
 
 def test_postgres_with_dicomweb_gives_the_same_ledger_though_the_pacs_stops_mid_run(hospital, postgres, orthanc):

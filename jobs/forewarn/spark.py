@@ -1,8 +1,8 @@
 """The Spark session, and the way tables get into it."""
 
 import os
-import shutil
 import sys
+import tarfile
 import tempfile
 import threading
 import uuid
@@ -73,6 +73,8 @@ def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
             os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
             start |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
         session = SparkSession.builder.appName("forewarn").config(map={**start, **settings.conf}).getOrCreate()
+        if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit started Java, without our logging settings
+            session.sparkContext.setLogLevel("ERROR")
 
     partitions = 1 if small else max(2 * session.sparkContext.defaultParallelism, rows // _ROWS_PER_PARTITION)
     per_job: dict[str, str | int | bool] = {
@@ -107,7 +109,10 @@ class Workspace:
             return str(folder)
         context, archive = self.spark.sparkContext, scratch() / f"{name}.tar"
         if not any(sent.endswith(archive.name) for sent in context.listArchives):
-            context.addArchive(shutil.make_archive(str(archive.with_suffix("")), "tar", folder))
+            with tarfile.open(archive, "w", dereference=True) as packed:
+                for file in folder.iterdir():
+                    packed.add(file, file.name)
+            context.addArchive(str(archive))
         return archive.name
 
     def table(self, frame: pl.DataFrame) -> DataFrame:

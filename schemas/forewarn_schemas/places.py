@@ -38,6 +38,11 @@ def place(where: Place | str, beside: Path = Path()) -> Place:
     return UPath(str(where).rstrip("/"), use_listings_cache=False)
 
 
+def below(folder: Place, path: Place | str) -> str:
+    """`path` without `folder`, if it starts with it."""
+    return str(path).removeprefix(str(folder).rstrip("/") + "/")
+
+
 def _validated(where: Any) -> Place:
     if not isinstance(where, str | Path) and not is_remote(where):
         raise ValueError("must be a path or an s3:// address")

@@ -12,7 +12,7 @@ import urllib3
 from pydicom import Dataset
 from pydicom.datadict import tag_for_keyword
 
-from forewarn.archives.pacs import UID, Keys, Level
+from forewarn.archives.pacs import MODALITIES, UID, Keys, Level
 from forewarn.archives.tls import Certificates
 from forewarn_models.radiograph.dicom import hushed
 from forewarn_models.radiograph.raster import MAX_FILE_BYTES, RefusedImageError
@@ -77,6 +77,9 @@ class DicomWeb:
 
     def find(self, level: Level, keys: Keys, wanted: Sequence[str]) -> list[Dataset]:
         """A server may cap its pages below ours and not say so, so only a page with nothing new ends the search."""
+        if kinds := keys.get(MODALITIES):  # Orthanc 1.10 loses every page but the first when it filters by this
+            every = self.find(level, {key: v for key, v in keys.items() if key != MODALITIES}, [*wanted, MODALITIES])
+            return [s for s in every if not s.get(MODALITIES) or any(kind in s.get(MODALITIES, "") for kind in kinds)]
         path, query = "studies", [(key, v if isinstance(v, str) else ",".join(v)) for key, v in keys.items()]
         if level != "STUDY":
             if not all(UID.fullmatch(uid) for _, uid in query):

@@ -13,7 +13,7 @@ from pynetdicom.association import Association
 from pynetdicom.pdu_primitives import UserIdentityNegotiation
 
 from forewarn.archives.folder import Folder
-from forewarn.archives.pacs import Keys, Level
+from forewarn.archives.pacs import MODALITIES, Keys, Level
 from forewarn.archives.tls import Certificates
 from forewarn.logins import Login
 from forewarn_models.radiograph.codecs import SYNTAXES
@@ -114,6 +114,8 @@ class Dimse:
         self.find("STUDY", {"StudyInstanceUID": "1.2.3"}, [])
 
     def find(self, level: Level, keys: Keys, wanted: Sequence[str]) -> list[Dataset]:
+        if isinstance(kinds := keys.get(MODALITIES), list):  # only UIDs may be listed (PS3.4 C.2.2.2.2)
+            return [found for kind in kinds for found in self.find(level, {**keys, MODALITIES: kind}, wanted)]
         with self._associated(_FIND) as association:
             answers = list(association.send_c_find(_identifier(level, keys, wanted), _FIND))
         self._finish(answers[-1][0])

@@ -13,13 +13,13 @@ from pydicom import Dataset
 from forewarn.archives.folder import Folder
 from forewarn.archives.headers import TIME_TAGS, Image, Row, acquisition_time, exam_rows
 from forewarn.archives.opening import open_pacs
-from forewarn.archives.pacs import RADIOGRAPHY, UID, Keys, Pacs
+from forewarn.archives.pacs import MODALITIES, RADIOGRAPHY, UID, Keys, Pacs
 from forewarn.sources.files import RawBatch
 from forewarn.sources.focus import Focus
 from forewarn_models.radiograph.dicom import hushed, looks_like_dicom
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError, ConfigError
-from forewarn_schemas.places import Place, files_in, kind_of, reaching
+from forewarn_schemas.places import Place, below, files_in, kind_of, reaching
 
 RECEIVED_MARKER = ".received"  # in a folder whose files' times are their arrivals
 _COLUMNS = ("exam_id", "patient_id", "acquired_at", "available_at", "image", "time_tag")
@@ -64,7 +64,7 @@ def _from_folder(settings: Settings, focus: Focus | None) -> Iterator[Row]:
             written = path.stat().st_mtime
             if (written >= earliest or not is_dicom) and (header := _header(path)) and header.get("StudyInstanceUID"):
                 arrived, is_dicom = datetime.fromtimestamp(written, UTC) if received else None, True
-                studies[str(header.StudyInstanceUID)].append(Image(header, str(path).removeprefix(f"{root}/"), arrived))
+                studies[str(header.StudyInstanceUID)].append(Image(header, below(root, path), arrived))
     if not is_dicom:
         raise BrokenTableError(
             f"There is no exams table, and {root} has no DICOM file to find exams in: add exams.csv."
@@ -74,20 +74,20 @@ def _from_folder(settings: Settings, focus: Focus | None) -> Iterator[Row]:
 
 
 def _searches(settings: Settings, focus: Focus | None) -> list[Keys]:
-    """A day and a modality at a time, because a PACS may cut a long answer short."""
+    """A day at a time, because a PACS may cut a long answer short."""
     if focus and not focus.since:
         if focus.key == "exam_id":
             uids = filter(UID.fullmatch, focus.ids.unique().sort())
             return [{"StudyInstanceUID": list(some)} for some in batched(uids, _UIDS_PER_QUERY, strict=False)]
         patients = (patient for patient in focus.ids.unique() if not set(patient) & set("*?\\,"))
-        return [{"PatientID": patient, "ModalitiesInStudy": kind} for patient in patients for kind in RADIOGRAPHY]
+        return [{"PatientID": patient, MODALITIES: [*RADIOGRAPHY]} for patient in patients]
     first = (focus.since - _DAY).date() if focus and focus.since else settings.source.discover_from
     if first is None:
         raise ConfigError("To find all exams in the PACS, set `discover_from` under [source] to the first day wanted.")
     first = max(first, settings.source.discover_from or first)
     days = ((focus and focus.until) or datetime.now(UTC)).date() - first
     dates = (f"{first + number * _DAY:%Y%m%d}" for number in range(days.days + 2))
-    return [{"StudyDate": day, "ModalitiesInStudy": kind} for day in dates for kind in RADIOGRAPHY]
+    return [{"StudyDate": day, MODALITIES: [*RADIOGRAPHY]} for day in dates]
 
 
 def _joined(*levels: Dataset) -> Dataset:

@@ -12,7 +12,7 @@ from pathlib import Path
 from forewarn.archives.studies import MAX_FILES, File
 from forewarn_models.radiograph.raster import MAX_FILE_BYTES, RefusedImageError
 from forewarn_schemas.errors import UnavailableError
-from forewarn_schemas.places import Place, files_in, kind_of, reaching
+from forewarn_schemas.places import Place, below, files_in, is_remote, kind_of, reaching
 from forewarn_schemas.statuses import Reason
 
 _STILL_ARRIVING_SECONDS = 120
@@ -43,8 +43,8 @@ class Folder:
             if root.resolve() in path.parents or path.is_relative_to((root / "images").resolve()):
                 return path
         else:
-            key = posixpath.normpath(reference.removeprefix(f"{root}/"))
-            if "://" not in reference.removeprefix(f"{root}/") and key.split("/")[0] not in ("", ".", ".."):
+            key = posixpath.normpath(below(root, reference))
+            if not is_remote(below(root, reference)) and key.split("/")[0] not in ("", ".", ".."):
                 return root / key
         raise RefusedImageError(Reason.OUTSIDE_IMAGE_ROOT, "the path leads out of the image root")
 

@@ -15,6 +15,7 @@ from forewarn_schemas.statuses import Reason
 
 UID = re.compile(r"\d[\d.]{0,63}", re.ASCII)
 RADIOGRAPHY = ("CR", "DX")
+MODALITIES = "ModalitiesInStudy"
 Level = Literal["STUDY", "SERIES", "IMAGE"]
 type Keys = Mapping[str, str | list[str]]
 
@@ -24,7 +25,8 @@ class Link(Protocol):
 
     def ping(self) -> None: ...
 
-    def find(self, level: Level, keys: Keys, wanted: Sequence[str]) -> list[Dataset]: ...
+    def find(self, level: Level, keys: Keys, wanted: Sequence[str]) -> list[Dataset]:
+        """A list matches any of its values."""
 
     def retrieve(self, study: str, series: str) -> list[bytes]:
         """Files, in the syntax that they are stored in."""
@@ -39,7 +41,7 @@ class Pacs:
     def _tried[Answer](self, request: Callable[[], Answer]) -> Answer:
         return Retrying(
             retry=retry_if_exception_type(UnavailableError),
-            wait=wait_exponential_jitter(0.5, max=30, jitter=0.5),
+            wait=wait_exponential_jitter(multiplier=0.5, max=30, jitter=0.5),
             stop=stop_after_attempt(self.attempts),
             reraise=True,
         )(request)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from forewarn.sources.files import SUFFIXES, Header, RawBatch, delta_batches, read_file
 from forewarn_schemas.config import TableMapping
 from forewarn_schemas.errors import BrokenTableError
-from forewarn_schemas.places import Place, files_in, kind_of, reaching
+from forewarn_schemas.places import Place, below, files_in, kind_of, reaching
 
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
 
@@ -37,4 +37,4 @@ def read_table(warehouse: Place, name: str, columns: Sequence[str], mapping: Tab
         raise BrokenTableError(f"{warehouse} has no {name} table: add {name}.csv or {name}.parquet.")
     header = Header(list(columns), f"add one, or map yours under [source.tables.{name}.columns]")
     for path in files:
-        yield from read_file(path, str(path).removeprefix(f"{warehouse}/"), header, mapping)
+        yield from read_file(path, below(warehouse, path), header, mapping)

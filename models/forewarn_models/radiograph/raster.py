@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from forewarn_schemas.errors import ForewarnError
 from forewarn_schemas.statuses import Reason
 
 MAX_FILE_BYTES = 256 << 20
@@ -13,7 +14,7 @@ MIN_SIDE = 32
 WORDS = 1 << 16
 
 
-class RefusedImageError(Exception):
+class RefusedImageError(ForewarnError):
     """An image that must not be scored. `detail` names the cause and holds no identifier."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
