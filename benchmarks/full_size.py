@@ -73,7 +73,7 @@ def paper_size_bundle(folder: Path, *, student: bool = False) -> Bundle:
     variables = recipe.used_variables(DICTIONARY)
     features, labels = all_features(variables), np.arange(2000) % 2 * 1.0
     for target in recipe.targets:
-        booster = train_booster(rng.random((2000, len(features))) * 100, labels, features, recipe.gbm, 0)
+        booster = train_booster(rng.random((2000, len(features))) * 100, labels, features, recipe.clinical, 0)  # type: ignore[arg-type]
         booster.save_model(folder / gbm_file(target.name, 0))
     fusion, _ = fit_fusion((labels + rng.random(2000) * 3) / 4, rng.random(2000), labels)
     manifest = Manifest(

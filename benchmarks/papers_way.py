@@ -15,7 +15,8 @@ from torch import nn
 
 from forewarn_models.patches import cut_patches, locate_patches
 from forewarn_models.training.gmic import Gmic
-from forewarn_schemas.recipe import DEFAULT_RECIPE, Network, load_recipe
+from forewarn_schemas.parts import Network
+from forewarn_schemas.recipe import DEFAULT_RECIPE, load_recipe
 
 _RECIPE = load_recipe(DEFAULT_RECIPE)
 OUTPUTS = {"gmic": len(_RECIPE.targets), "drc": len(_RECIPE.curve_targets)}

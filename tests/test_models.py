@@ -26,7 +26,8 @@ from forewarn_models.training.gmic import Gmic, Outputs, curve_loss, top_r_pool,
 from forewarn_models.training.split import split_patients
 from forewarn_models.training.winograd import with_winograd
 from forewarn_schemas.errors import BundleError, ConfigError, TrainingError
-from forewarn_schemas.recipe import Boosting, load_recipe
+from forewarn_schemas.parts import Boosting
+from forewarn_schemas.recipe import load_recipe
 from warehouses import write_image
 
 PAPER = load_recipe("gmic-ensemble")

@@ -31,7 +31,7 @@ from forewarn_schemas.tables import EXAMS
 from forewarn_schemas.variables import feature_names
 
 _EXTREMES = {"min": ", lowest", "max": ", highest"}
-_UNITS = {"a": "years", "Cel": "\u00b0C", "mm[Hg]": "mmHg", "": "(1 is yes)"}
+_UNITS = {"a": "years", "Cel": "\u00b0C", "mm[Hg]": "mmHg", "": "(1 is yes)", "1": "(1 is yes)", "{score}": ""}
 
 
 def explain(
@@ -41,17 +41,22 @@ def explain(
     if out is not None and Path(out).suffix.lower() != ".html":
         raise ConfigError(f"{out} must end in .html.")
     ledger = existing_ledger(settings)
-    own = pl.col("exam_id") == exam
+    own = pl.lit(True)
     if model_version:
         own &= pl.col("model_version") == choose_version(ledger, settings, model_version)
     in_shadow = pl.col("model_version").is_in(Roles.of(ledger.scan(REGISTRY)).challengers)
-    scores = ledger.scan(SCORES).filter(own).sort(~in_shadow, pl.col("mode") == Mode.LIVE.value, "scored_at").collect()
+    scores = (
+        ledger.scan(SCORES)
+        .filter(own, point_id=exam)
+        .sort(~in_shadow, pl.col("mode") == Mode.LIVE.value, "scored_at")
+        .collect()
+    )
     if scores.is_empty():
-        raise ConfigError(_why_no_score(ledger, own))
+        raise ConfigError(_why_no_score(ledger, own & (pl.col("exam_id") == exam)))
     score = scores.row(-1, named=True)
     bundle = ledger.bundle(score["model_version"])
     ensemble = Ensemble(bundle.path, bundle.manifest, cores())
-    images = _images(settings, exam, score["image_checksums"], ensemble)
+    images = _images(settings, score["exam_id"], score["image_checksums"], ensemble)
     base, contributions = (
         (None, []) if score["clinical_imputed"] else _contributions(settings, ensemble, dict(score["features"]))
     )
@@ -92,7 +97,7 @@ def _images(
         lambda _, content: preprocess(content, recipe.preprocessing),
     )
     tensors = [tensor for checksum, tensor in study.usable.items() if checksum in checksums]
-    return [(resize(tensor, recipe.gmic.size), ensemble.read(tensor, "gmic")) for tensor in tensors]
+    return [(resize(ensemble.as_seen(tensor), recipe.gmic.size), ensemble.read(tensor, "gmic")) for tensor in tensors]
 
 
 def _contributions(settings: Settings, ensemble: Ensemble, features: Features) -> tuple[float, list[Contribution]]:

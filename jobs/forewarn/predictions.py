@@ -12,7 +12,8 @@ from forewarn.progress import Progress, silent
 from forewarn.sources.columns import RecipeTable
 from forewarn.tabular import check_destination, write_table
 from forewarn_models.bundle import open_bundle
-from forewarn_models.ensemble import Ensemble, ImageOutputs, fuse
+from forewarn_models.clinical import nothing_measured
+from forewarn_models.ensemble import Ensemble, ImageOutputs
 from forewarn_models.golden import check_golden
 from forewarn_models.radiograph import preprocess
 from forewarn_models.serving import cores
@@ -61,11 +62,13 @@ def predict_table(
     check_golden(bundle.path, ensemble)
     studies = [Study({}, [])] * count if images is None else _studies(ensemble, source.root, images.to_list(), progress)
     columns = [features[name].to_numpy() if name in features else np.full(count, np.nan) for name in manifest.features]
-    clinical = ensemble.clinical.predict(np.stack(columns, axis=1))
-    scores = fuse(manifest, ensemble.exam_means([list(study.usable.values()) for study in studies]), clinical)
+    values = np.stack(columns, axis=1)
+    scores = ensemble.scores(ensemble.exam_means([list(study.usable.values()) for study in studies]), values)
 
     found = pl.DataFrame(scores).fill_nan(None).select("^risk_.*$", "^curve_.*$")
-    basis = 2 * np.array([bool(study.usable) for study in studies], dtype=int) + ~np.isnan(clinical[:, 0])
+    basis = 2 * np.array([bool(study.usable) for study in studies], dtype=int) + ~nothing_measured(
+        values, manifest.features
+    )
     reason = pl.Series([study.reason for study in studies], dtype=pl.String)
     found = found.with_columns(risk_basis=pl.Series(np.array(_BASES)[basis]), refusal=reason)
     found = found.with_columns(pl.when(pl.col("refusal").is_null()).then(pl.exclude("refusal")).name.keep())

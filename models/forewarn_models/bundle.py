@@ -80,6 +80,8 @@ class Manifest(Strict):
     clinical: Clinical
     members: dict[str, int] = {}  # by network
     int8: tuple[str, ...] = ()  # the networks that are served so
+    image_features: int = 0  # how many follow the image network's outputs
+    forest_weight: float = 0.5  # of the image's forest in the curve
     gates: dict[str, Gate] = {}
     scope: Scope | None = None
     fusion: dict[str, Fusion] = {}
@@ -95,6 +97,7 @@ class Manifest(Strict):
     cohort: dict[str, int] = {}
     measured: dict[str, float] = {}  # the share of exams that have each feature
     importance: dict[str, dict[str, float]] = {}  # by target, each feature's mean absolute SHAP value
+    beeswarm: dict[str, Curve] = {}  # by variable, the ranks of its values and their SHAP values, each sorted apart
     blend_curves: dict[str, Curve] = {}  # by target, the mean of AUC and PR AUC against the image's weight
     search: dict[str, tuple[Trial, ...]] = {}
     provenance: dict[str, str] = {}
@@ -127,7 +130,7 @@ class Bundle:
         return self.seal.version
 
     def copy_parts(self, folder: Path, parts: Iterable[str], *, int8: bool = True) -> None:
-        """The files of networks, or of "gbm", for another bundle to be built on."""
+        """The files of networks, or of "gbm" or "head", for another bundle to be built on."""
         starts = tuple(f"{part}_" for part in parts)
         for name in self.seal.files:
             if name.startswith(starts) and (int8 or INT8 not in name):

@@ -1,4 +1,4 @@
-"""The served clinical models: LightGBM members and, where the recipe has one, a logistic regression."""
+"""The served clinical models: LightGBM members, perhaps with a logistic regression, or small networks."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forewarn_models.fusion import Floats, expit
+from forewarn_models.perceptron import Layers
 from forewarn_schemas.documents import Strict
+from forewarn_schemas.variables import DICTIONARY, Kind, names_of
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
 Features = Mapping[str, float]
+_BACKGROUND = set(names_of(DICTIONARY, [Kind.AGE, Kind.CONDITION, Kind.DERIVED])) - {"news2"}
 
 
 class Additive(Strict):
@@ -31,14 +34,15 @@ class Additive(Strict):
 
 class Clinical(Strict):
     members: int = 1
+    perceptrons: bool = False
     conversions: dict[str, tuple[float, float]] = {}  # factor and offset, from a feature's unit to the model's
     fill: dict[str, float] = {}  # what stands in for a missing value; LightGBM gets the others as missing
     logistic: dict[str, Additive] = {}  # by target
     logistic_share: float = 0
 
 
-def gbm_file(target: str, member: int) -> str:
-    return f"gbm_{target}_{member}.txt"
+def gbm_file(target: str, member: int, perceptron: bool = False) -> str:
+    return f"gbm_{target}_{member}.{'npz' if perceptron else 'txt'}"
 
 
 def feature_matrix(rows: Sequence[Features], names: Sequence[str]) -> Floats:
@@ -47,8 +51,8 @@ def feature_matrix(rows: Sequence[Features], names: Sequence[str]) -> Floats:
 
 
 def nothing_measured(matrix: Floats, names: Sequence[str]) -> NDArray[np.bool_]:
-    """Age is known for nearly everyone without any measurement, so it does not count."""
-    return np.asarray(np.isnan(matrix[:, [name != "age" for name in names]]).all(axis=1))
+    """What is known of nearly everyone without any measurement, such as age, does not count."""
+    return np.asarray(np.isnan(matrix[:, [name not in _BACKGROUND for name in names]]).all(axis=1))
 
 
 class ClinicalModels:
@@ -66,8 +70,17 @@ class ClinicalModels:
             for target in self._targets
         }
 
+    @cached_property
+    def _perceptrons(self) -> dict[str, list[Layers]]:
+        members = range(self._spec.members)
+        return {t: [Layers.load(self._folder / gbm_file(t, i, True)) for i in members] for t in self._targets}
+
     def _log_odds(self, matrix: Floats, target: str, by_feature: bool) -> Floats:
         spec = self._spec
+        if spec.perceptrons:
+            return np.array(
+                [m.contributions(matrix) if by_feature else m(matrix) for m in self._perceptrons[target]]
+            ).mean(axis=0)
         factors, offsets = np.array([spec.conversions.get(name, (1, 0)) for name in self._names]).T
         inputs = np.where(np.isnan(matrix), [spec.fill.get(n, np.nan) for n in self._names], matrix * factors + offsets)
         options = {"pred_contrib" if by_feature else "raw_score": True, "num_threads": 1}

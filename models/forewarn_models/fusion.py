@@ -39,12 +39,16 @@ class Fusion(Strict):
     # With a constant in it, the blend varies less, so the calibration above would understate every difference.
     imputed_calibration: Calibration
     clinical_calibration: Calibration  # for a flat table's rows that have no image
+    joint_calibration: Calibration | None = None
 
-    def risk(self, image: Floats, clinical: Floats, imputed: NDArray[np.bool_]) -> Floats:
-        """`image` is NaN where there is none."""
+    def risk(self, image: Floats, clinical: Floats, imputed: NDArray[np.bool_], joint: Floats | None = None) -> Floats:
+        """`image` is NaN where there is none. A `joint` network's output takes the blend's place."""
         clinical = np.where(imputed, self.imputed_clinical, clinical)
         blended = blend(self.image_weight, np.nan_to_num(image), clinical)
-        both = np.where(imputed, self.imputed_calibration(blended), self.calibration(blended))
+        both = (
+            self.joint_calibration(joint) if self.joint_calibration and joint is not None else self.calibration(blended)
+        )
+        both = np.where(imputed, self.imputed_calibration(blended), both)
         return np.where(np.isnan(image), self.clinical_calibration(clinical), both)
 
 
@@ -57,7 +61,13 @@ def never_falling(risks: Floats, targets: Sequence[Target]) -> Floats:
     columns = []
     for target in targets:
         within = [
-            other == target or (other.hours < target.hours and other.events == target.events) for other in targets
+            other == target
+            or (
+                other.hours < target.hours
+                and not target.until
+                and (other.events, other.unless) == (target.events, target.unless)
+            )
+            for other in targets
         ]
         columns.append(risks[:, within].max(axis=1))
     return np.stack(columns, axis=1)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from forewarn_schemas.recipe import STRIDE
+from forewarn_schemas.parts import STRIDE
 
 
 def locate_patches(saliency: NDArray[np.float32], count: int, patch_size: int) -> NDArray[np.int64]:

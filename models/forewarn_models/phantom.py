@@ -12,10 +12,24 @@ def chest_phantom(rng: np.random.Generator, severity: float, rows: int, columns:
     return phantom_and_opacities(rng, severity, rows, columns)[0]
 
 
+def phantom_and_lungs(
+    rng: np.random.Generator, severity: float, rows: int, columns: int
+) -> tuple[NDArray[np.uint16], NDArray[np.bool_]]:
+    image, lungs, _ = _drawn(rng, severity, rows, columns)
+    return image, cv2.resize(lungs, (columns, rows)) > 0.5
+
+
 def phantom_and_opacities(
     rng: np.random.Generator, severity: float, rows: int, columns: int
 ) -> tuple[NDArray[np.uint16], NDArray[np.float32]]:
     """The phantom, and on a coarser grid how dense its drawn opacities are, from 0 to 1."""
+    image, lungs, haze = _drawn(rng, severity, rows, columns)
+    return image, lungs * np.minimum(haze, 0.95)
+
+
+def _drawn(
+    rng: np.random.Generator, severity: float, rows: int, columns: int
+) -> tuple[NDArray[np.uint16], NDArray[np.float32], NDArray[np.float32]]:
     y, x = np.mgrid[-1 : 1 : complex(_DRAWN), -1 : 1 : complex(_DRAWN)].astype(np.float32)
     zoom = rng.uniform(0.92, 1.08)
     x, y = (x - rng.normal(0, 0.03)) * zoom, (y - rng.normal(0, 0.03)) * zoom
@@ -37,4 +51,4 @@ def phantom_and_opacities(
 
     image = cv2.resize(anatomy.astype(np.float32), (columns, rows), interpolation=cv2.INTER_CUBIC)
     exposed = image * rng.uniform(0.85, 1.05) + 0.008 * rng.standard_normal((rows, columns), dtype=np.float32)
-    return np.asarray(np.clip(exposed, 0, 1) * 4095, dtype=np.uint16), lungs * np.minimum(haze, 0.95)
+    return np.asarray(np.clip(exposed, 0, 1) * 4095, dtype=np.uint16), lungs, haze

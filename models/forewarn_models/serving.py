@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +14,8 @@ from forewarn_models.patches import cut_patches, locate_patches
 from forewarn_models.radiograph.augmentation import views
 from forewarn_models.radiograph.tensor import network_input
 from forewarn_models.sessions import open_session
-from forewarn_schemas.recipe import CurveNetwork, Network, Recipe
+from forewarn_schemas.parts import CurveNetwork, Network
+from forewarn_schemas.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Reading:
     saliency: NDArray[np.float32]
     corners: NDArray[np.int64]
     attention: NDArray[np.float32]
+    features: NDArray[np.float32] | None = None  # a plain network's last, before its outputs
+
+
+LUNGS = "gmic_lungs.onnx"
 
 
 def cores() -> int:
@@ -46,12 +52,28 @@ class ServedNetwork:
     def read(self, image: NDArray[np.float32]) -> Reading:
         saliency, pooled, *plain = self._sessions[0].run(None, {"image": image[None, None]})
         if plain:
-            return Reading(plain[0][0], pooled[0], saliency[0], np.empty((0, 2), np.int64), np.empty(0, np.float32))
+            return Reading(
+                plain[0][0], pooled[0], saliency[0], np.empty((0, 2), np.int64), np.empty(0, np.float32), plain[1][0]
+            )
         side = self.spec.patch_size
         corners = locate_patches(saliency[0], self.spec.patches, side)
         patches = cut_patches(image, corners, side)
         outputs, attention = self._sessions[1].run(None, {"patches": patches[None], "pooled": pooled})
         return Reading(outputs[0], pooled[0], saliency[0], corners, attention[0])
+
+
+class LungMask:
+    def __init__(self, graph: Path, threads: int) -> None:
+        self._session = open_session(graph, threads)
+
+    def find(self, tensor: NDArray[np.uint16]) -> NDArray[np.float32]:
+        """Each pixel's chance of being lung."""
+        image = network_input(tensor, self._session.get_inputs()[0].shape[-1])
+        (lungs,) = self._session.run(None, {"image": image[None, None]})
+        return np.asarray(cv2.resize(lungs[0, 0], tensor.shape), dtype=np.float32)
+
+    def __call__(self, tensor: NDArray[np.uint16]) -> NDArray[np.uint16]:
+        return np.asarray(np.rint(tensor * self.find(tensor)), dtype=np.uint16)
 
 
 @dataclass(frozen=True)
@@ -62,7 +84,10 @@ class Committee:
     recipe: Recipe
 
     def read(self, tensor: NDArray[np.uint16]) -> Reading:
-        """Saliency is the members' mean on the unchanged image. The patches and pooled features are the first's."""
+        """Saliency is the members' mean on the unchanged image. The patches and all features are the first's.
+
+        Where a later part takes the last features, they follow the outputs.
+        """
         spec = self.members[0].spec
         # The released DRC takes every second pixel.
         step = len(tensor) // spec.size if self.recipe.preprocessing.framing == "released" else 1
@@ -72,4 +97,7 @@ class Committee:
         risks = 0 if isinstance(spec, CurveNetwork) else len(self.recipe.targets)
         outputs = np.hstack([outputs[:, :risks], risk_curve(outputs[:, risks:])[:, : len(self.recipe.curve_targets)]])
         saliency = np.mean([reading.saliency for reading in readings[: len(self.members)]], axis=0)
-        return replace(readings[0], outputs=outputs.mean(axis=0).astype(np.float32), saliency=saliency)
+        kept = [outputs.mean(axis=0)]
+        if self.recipe.reads_features:
+            kept.append(np.array([reading.features for reading in readings[:: len(self.members)]]).mean(axis=0))
+        return replace(readings[0], outputs=np.concatenate(kept).astype(np.float32), saliency=saliency)

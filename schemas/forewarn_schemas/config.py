@@ -129,7 +129,7 @@ class Settings(Strict):
     receiver: Receiver = Receiver()
     outputs: Outputs = Outputs()
     variables: dict[Name, Variable] = {}  # the site's own, beside the dictionary's
-    population: Population | None = None  # replaces the recipe's
+    population: Population | None = None  # what it states replaces the recipe's
     store: Store = Store()
     scoring: Scoring = Scoring()
     audit: Audit = Audit()
@@ -153,7 +153,8 @@ class Settings(Strict):
         return self.source.images or self.warehouse
 
     def population_for(self, default: Population) -> Population:
-        population = self.population or default
+        stated = self.population.model_fields_set if self.population else ()
+        population = default.model_copy(update={name: getattr(self.population, name) for name in stated})
         for rule in population.rules:
             if isinstance(rule, PositiveTest):
                 variable = self.dictionary.get(rule.variable)

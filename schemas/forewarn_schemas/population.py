@@ -1,9 +1,9 @@
 """Who is scored, what is predicted, and the windows that the time rules use."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from forewarn_schemas.documents import Strict
 from forewarn_schemas.statuses import Reason
@@ -61,6 +61,7 @@ class FeatureWindows(Strict):
     vitals_hours: PositiveFloat = 24
     labs_hours: PositiveFloat = 12
     labs_end: Literal["vitals", "point"] = "vitals"  # the newest vital sign, or the prediction point itself
+    index_hours: PositiveFloat = 4
     body_days: PositiveFloat = 365
 
 
@@ -68,8 +69,16 @@ class Target(Strict):
     """Any of `events` (by default the population's adverse events) within `hours` of the prediction point."""
 
     name: Name
-    hours: PositiveFloat = math.inf  # the whole stay, which only a flat table's labels can state
+    hours: PositiveFloat = math.inf  # with neither this nor `until`, only a flat table can state its labels
+    until: Literal["discharge"] | None = None
+    unless: Name | None = None  # an event that takes the patient out of this target
     events: tuple[Name, ...] | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _has_one_end(self) -> Self:
+        if self.until and math.isfinite(self.hours):
+            raise ValueError("a target takes `hours` or `until`, not both")
+        return self
 
 
 DEFAULT_TARGETS = tuple(Target(name=str(hours), hours=hours) for hours in (24, 48, 72, 96))

@@ -3,19 +3,30 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from forewarn_schemas.documents import Strict, merged, read_toml, validated
 from forewarn_schemas.errors import ConfigError
+from forewarn_schemas.parts import (
+    IMAGENET,
+    RANDOM,
+    SEVERITY,
+    Boosting,
+    CurveNetwork,
+    Forest,
+    Joint,
+    Lungs,
+    Network,
+    Perceptron,
+    Rescoring,
+)
 from forewarn_schemas.population import DEFAULT_TARGETS, FeatureWindows, Name, Population, Target
 from forewarn_schemas.variables import DICTIONARY, Kind, Variable, names_of
 
 BUILT_IN = Path(__file__).with_name("recipes")
 DEFAULT_RECIPE = "gmic-ensemble"
-STRIDE = 32  # pixels per saliency cell, for every supported backbone
-IMAGENET, RANDOM = "imagenet", "random"
 _PAPER_METHOD = {"search": {"configurations": 30}, "augmentation": {"at_test": 10}}
 
 
@@ -33,89 +44,23 @@ class Augmentation(Strict):
     at_test: int = Field(1, ge=1, le=100)  # views of each image whose outputs are averaged; the first is unchanged
 
 
-class Range(Strict):
-    low: PositiveFloat
-    high: PositiveFloat
-    log: bool = False
-
-
-Choices = Annotated[tuple[float, ...], Field(min_length=1)]
-
-
 class Search(Strict):
     """The paper's Algorithm 1. With no configurations, the recipe's own values give one member."""
 
     configurations: int = Field(0, ge=0, le=1000)
     splits: int = Field(3, ge=1, le=20)
     keep: PositiveInt = 3
+    folds: bool = False  # whether the splits are the folds of one cross-validation, and not drawn afresh
     validation: float = Field(0.2, gt=0, lt=1)
 
 
-class Network(Strict):
-    """One network and how it is trained. A plain one is its global backbone alone, with no patches.
-
-    A shared curve is no network of its own, but further outputs of a student's.
-    """
-
-    architecture: Literal["gmic", "plain", "shared"] = "gmic"
-    size: PositiveInt = Field(multiple_of=STRIDE)
-    global_backbone: str
-    local_backbone: str = "resnet18.tv_in1k"
-    start: str = IMAGENET  # or RANDOM, a checkpoint file, or a folder of labelled images to pretrain on
-    pretraining_start: Literal["imagenet", "random"] = "imagenet"
-    pretraining_epochs: PositiveInt = 5
-    patches: PositiveInt = 6
-    patch_size: PositiveInt = Field(224, multiple_of=STRIDE)
-    top_r: float = Field(0.3, gt=0, le=1)
-    l1_weight: NonNegativeFloat = 0
-    weight_decay: NonNegativeFloat = 0
-    learning_rate: PositiveFloat
-    head_learning_rate: PositiveFloat | None = None  # of the layers after the trunks, if it differs
-    # From ImageNet, whether batch norm keeps its statistics. Radiographs' own magnify noise, and so int8's rounding.
-    keep_norms: bool = True
-    epochs: PositiveInt
-    batch_size: int = Field(ge=2)
-    max_steps: PositiveInt | None = None
-    ranges: dict[Literal["learning_rate", "l1_weight", "top_r", "weight_decay"], Range | Choices] = {}
-
-    @model_validator(mode="after")
-    def _patch_fits(self) -> Self:
-        if self.architecture == "gmic" and self.patch_size >= self.size:
-            raise ValueError("`patch_size` must be less than `size`")
-        return self
-
-
-class CurveNetwork(Network):
-    hours: tuple[PositiveInt, ...] = Field(min_length=1)
-
-    @model_validator(mode="after")
-    def _hours_rise(self) -> Self:
-        if list(self.hours) != sorted(set(self.hours)):
-            raise ValueError("`hours` must rise")
-        return self
-
-
-class Boosting(Strict):
-    learning_rate: PositiveFloat
-    trees: PositiveInt
-    leaves: int = Field(ge=2)
-    missing: Literal["learn", "impute"] = "learn"  # whether a value's absence may inform the risk
-    logistic_share: float = Field(0, ge=0, le=1)  # of the log-odds, that a logistic regression gives
-    ranges: dict[Literal["learning_rate", "trees", "leaves"], Range | Choices] = {}
-
-    @model_validator(mode="after")
-    def _logistic_has_values(self) -> Self:
-        if self.logistic_share and self.missing != "impute":
-            raise ValueError('`logistic_share` needs `missing = "impute"`')
-        return self
-
-
 class Split(Strict):
-    by: Literal["random", "time"] = "random"
+    by: Literal["random", "time", "site"] = "random"
+    test_site: str | None = None
     folds: int | None = Field(None, ge=2, le=20)  # cross-fit a small table with no images, in place of the three parts
     test_settings: tuple[Literal["ed", "inpatient", "outpatient"], ...] = ("ed",)
-    calibration: float = Field(0.2, gt=0, lt=0.5)
-    test: float = Field(0.2, gt=0, lt=0.5)
+    calibration: float = Field(0.2, gt=0, lt=1)
+    test: float = Field(0.2, gt=0, lt=1)
     # Patients with the event, and patients without it, that every part needs for every target.
     min_events: int = Field(10, ge=2)
 
@@ -145,6 +90,7 @@ class Table(Strict):
     image: str = "image"
     time: str = "acquired_at"
     setting: str = "setting"
+    site: str = "site"
     variables: dict[Name, Column | str] = {}  # by default, the columns that are named after features
     labels: dict[Name, Column | str] = {}  # by default, `label_<target>` or `<target>`
 
@@ -158,15 +104,23 @@ class Recipe(Strict):
     seed: int = Field(0, ge=0)
     points: Literal["exams", "labs"] = "exams"
     population: Population = Population()
+    training_population: Population | None = None  # its patients outside `population` join the development part
+    rescoring: Rescoring | None = None
     windows: FeatureWindows = FeatureWindows()
-    variables: tuple[str, ...] = Field(tuple(n for n, v in DICTIONARY.items() if v.kind is not Kind.TEST), min_length=1)
+    variables: tuple[str, ...] = Field(
+        tuple(n for n, v in DICTIONARY.items() if v.by_default and v.kind is not Kind.TEST), min_length=1
+    )
     targets: tuple[Target, ...] = Field(DEFAULT_TARGETS, min_length=1)
     split: Split = Split()
     preprocessing: Preprocessing = Preprocessing()
     augmentation: Augmentation = Augmentation()
     gmic: Network | None = None
     drc: CurveNetwork | None = None
-    gbm: Boosting
+    lungs: Lungs | None = None
+    gbm: Boosting | None = None
+    mlp: Perceptron | None = None  # the clinical model, in place of `gbm`
+    joint: Joint | None = None
+    forest: Forest | None = None
     thresholds: ThresholdAims = ThresholdAims()
     margins: Margins = Margins()
 
@@ -181,7 +135,7 @@ class Recipe(Strict):
 
     @property
     def fits_warehouse(self) -> bool:
-        return not self.table.variables and all(math.isfinite(target.hours) for target in self.targets)
+        return not self.table.variables and all(math.isfinite(target.hours) or target.until for target in self.targets)
 
     def check_fits_warehouse(self) -> None:
         if not self.fits_warehouse:
@@ -196,7 +150,31 @@ class Recipe(Strict):
 
     @property
     def curve_targets(self) -> tuple[Target, ...]:
-        return tuple(Target(name=f"curve_{hours}", hours=hours) for hours in self.drc.hours) if self.drc else ()
+        curve = self.drc or self.forest
+        return tuple(Target(name=f"curve_{hours}", hours=hours) for hours in curve.hours) if curve else ()
+
+    @property
+    def clinical(self) -> Boosting | Perceptron:
+        spec = self.mlp or self.gbm
+        assert spec is not None
+        return spec
+
+    @property
+    def halves(self) -> tuple[str, str]:
+        """What the image's and the variables' outputs are called in a score."""
+        return ("image", "clinical") if self.mlp else ("gmic", "gbm")
+
+    @property
+    def reads_features(self) -> bool:
+        """Whether any part takes the image network's last features."""
+        return bool(self.forest or (self.joint and self.joint.takes == "features"))
+
+    def without_images(self) -> Recipe:
+        return self.model_copy(update=dict.fromkeys(("gmic", "drc", "lungs", "joint", "forest", "rescoring")))
+
+    def meaning(self, target: Target) -> object:
+        """Two recipes share a target if this is the same, whatever they call it."""
+        return frozenset(target.events or self.population.adverse_events), target.hours, target.until, target.unless
 
     @property
     def main_target(self) -> Target:
@@ -222,10 +200,26 @@ class Recipe(Strict):
             raise ValueError("`margins.target` must name one of the targets")
         if unknown := set(self.table.labels) - set(names):
             raise ValueError(f"`table.labels` has {min(unknown)}, which is not a target")
-        if self.split.folds and (self.gmic or self.search.configurations or self.split.by == "time"):
-            raise ValueError("`split.folds` goes with neither images, a search nor a split by time")
+        if self.split.folds and (self.gmic or self.search.configurations or self.split.by != "random"):
+            raise ValueError("`split.folds` goes with neither images, a search nor a split by time or site")
         if self.drc and "gmic" not in self.networks:
             raise ValueError("[drc] needs [gmic] beside it")
+        if self.split.calibration + self.split.test > (1 if self.training_population else 0.95):
+            raise ValueError("`split.calibration` and `split.test` leave no patients for development")
+        if (self.split.by == "site") != bool(self.split.test_site):
+            raise ValueError('`split.by = "site"` and `split.test_site` go together')
+        if not (self.gbm or self.mlp):
+            raise ValueError("a recipe needs [gbm] or [mlp]")
+        if (self.lungs or self.joint or self.rescoring) and not self.gmic:
+            raise ValueError("[lungs], [joint] and `rescoring` need [image] beside them")
+        if self.reads_features and (self.drc or not self.gmic or self.gmic.architecture != "plain"):
+            raise ValueError("[forest], and a [joint] that takes features, need a plain [image] and no [drc]")
+        if self.rescoring and (self.reads_features or self.rescoring.low_risk_target not in (None, *names)):
+            raise ValueError("`rescoring` reuses the image's outputs, not its features, and must name a real target")
+        if self.joint and self.joint.together and not self.reads_features:
+            raise ValueError('`together` needs `takes = "features"`')
+        if self.gmic and set(self.gmic.learns) - {SEVERITY, *names}:
+            raise ValueError(f"`learns` may list {SEVERITY} and the targets")
         if self.gmic and self.points == "labs":
             raise ValueError('`points = "labs"` has no images: extend "clinical" instead')
         return self
@@ -249,6 +243,10 @@ def _content(name_or_file: str | Path) -> dict[str, Any]:
     if not path.is_file():
         raise ConfigError(f"No recipe {name_or_file}: give a TOML file or one of {choices}.")
     content = read_toml(path)
+    if "image" in content:  # the same section, for a network that is no GMIC
+        content["gmic"] = content.pop("image")
+    if isinstance(lungs := content.get("lungs"), dict) and "masks" in lungs:
+        lungs["masks"] = str((path.parent / Path(str(lungs["masks"])).expanduser()).absolute())
     for network in (content.get("gmic"), content.get("drc")):
         if isinstance(network, dict) and network.get("start", RANDOM) not in (IMAGENET, RANDOM):
             network["start"] = str((path.parent / Path(str(network["start"])).expanduser()).absolute())

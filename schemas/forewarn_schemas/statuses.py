@@ -73,6 +73,7 @@ class Cause(StrEnum):
     """What lies behind a label, where that is not a kind of event or a disposition."""
 
     BEFORE_SCORE = "_before_score"  # follows the kind of event
+    LEFT_OUT = "_left_out"  # follows the kind of event that the target's `unless` names
     HORIZON_ENDED = "horizon_ended"
     NOT_MATURE = "not_mature"
     EVENT_DAY_STRADDLES = "event_day_straddles"

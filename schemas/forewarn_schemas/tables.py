@@ -42,6 +42,7 @@ FEW_ROWS = 4  # so many bad rows never break a table, unless they are all that i
 CANCELLED = "cancelled"
 CANCELLED_SPELLINGS = ("canceled", "entered in error", "deleted", "retracted")
 ADVERSE_EVENTS = ("icu", "intubation", "death")
+ADMISSION = "admission"  # the start of an inpatient encounter, as a kind of event
 # After these, an absent event is not evidence that none occurred.
 LOST_TO_FOLLOW_UP = ("transfer", "hospice", "died")
 
@@ -62,6 +63,10 @@ _EVENT_KINDS = {
     "icu": ("icu admission", "intensive care"),
     "intubation": ("intubated", "invasive ventilation"),
     "death": ("died", "deceased", "expired"),
+    "do_not_intubate": ("dni",),
+    "non_invasive_ventilation": ("niv", "noninvasive ventilation"),
+    "high_flow_oxygen": ("hfnc", "high flow nasal cannula"),
+    "vasopressor": ("vasopressors",),
 }
 
 PATIENTS = Table(

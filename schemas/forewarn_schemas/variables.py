@@ -20,12 +20,14 @@ class Kind(StrEnum):
     BODY = "body"  # latest in the long window for weight and the like
     FLAG = "flag"  # yes or no; latest in the vitals window
     TEST = "test"  # yes or no; read by population rules only
+    CONDITION = "condition"  # yes or no; the latest ever, and no if there is none
+    INDEX = "index"  # greatest in the index window
     AGE = "age"  # from the birth date
+    DERIVED = "derived"  # worked out by Forewarn itself
 
     @classmethod
-    def of_patient(cls) -> tuple[Kind, ...]:
-        """Those that are read from the patients table."""
-        return (cls.AGE,)
+    def not_observed(cls) -> tuple[Kind, ...]:
+        return cls.AGE, cls.DERIVED
 
 
 class Assay(Strict):
@@ -38,6 +40,7 @@ class Assay(Strict):
 class Variable(Strict):
     title: str
     kind: Kind
+    by_default: bool = True  # whether a recipe that lists no variables uses it
     codes: tuple[str, ...] = ()
     unit: str = ""
     units: dict[str, Conversion] = {}
@@ -49,7 +52,7 @@ class Variable(Strict):
 
     @property
     def is_binary(self) -> bool:
-        return self.kind in (Kind.FLAG, Kind.TEST)
+        return self.kind in (Kind.FLAG, Kind.TEST, Kind.CONDITION)
 
     @property
     def assays(self) -> tuple[Assay, ...]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from email.message import Message
 from functools import cache
 from typing import Any
+from urllib.parse import urlencode
 
 import urllib3
 from pydicom import Dataset
@@ -43,8 +44,7 @@ class DicomWeb:
         try:
             response = _pool(self.certificates).request(
                 "GET",
-                f"{self.url.rstrip('/')}/{path}",
-                fields=query,
+                f"{self.url.rstrip('/')}/{path}?{urlencode(query, safe=',')}",  # Orthanc splits lists before it decodes
                 headers={**self.headers, "Accept": accept},
                 timeout=self.timeout,
                 redirect=False,

@@ -98,6 +98,20 @@ class Verdict(Strict):
     periods: tuple[Evidence, ...] = ()  # all exams, then the recent ones
 
 
+class Standing(Counts):
+    """One model, on the exams that every model with this target scored."""
+
+    model: str
+    ranking: Ranking
+
+
+class LowRisk(Counts):
+    """Of the stays that were still free of events some hours after they began."""
+
+    hours: int
+    shares: dict[str, dict[str, Estimate]]  # score -> NPV -> the share called low-risk
+
+
 class Section(Strict):
     """The prospective scores, or the backfilled ones."""
 
@@ -112,6 +126,8 @@ class Section(Strict):
     survival: Survival | None
     subgroups: dict[str, dict[str, Group]]  # empty where the whole breakdown is suppressed
     comparisons: dict[str, dict[str, Comparison]]  # rival -> target
+    standings: dict[str, list[Standing]]  # by target, best first
+    low_risk: list[LowRisk]
     revisions: dict[str, Revision]  # by target
 
 
@@ -120,6 +136,7 @@ class Audit(Strict):
     model_version: str
     recipe: str
     unit: str  # what one score is of
+    has_curve: bool
     notices: list[str]
     warnings: list[str]
     verdict: Verdict  # of the first section

@@ -66,7 +66,7 @@ def follow_up(tracks: Sequence[TrackScores], recipe: Recipe, settings: Settings,
             )
             groups = _subgroups(track.rows, described, names, settings)
             rows = track.rows.hstack(outcomes.collect(engine="streaming")).hstack(groups)
-            followed.append(replace(track, rows=rows.drop("stay_id", "stay_started_at", "encounter_id")))
+            followed.append(replace(track, rows=rows.drop("stay_id", "encounter_id")))
     return FollowUp(followed, history.events_complete_through, set_aside_counts(readers))
 
 

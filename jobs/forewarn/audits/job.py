@@ -11,7 +11,7 @@ from forewarn.audits.figures import Audit
 from forewarn.audits.follow_up import FollowUp, follow_up
 from forewarn.audits.readers import choose_cases, read_readers
 from forewarn.audits.scores import CountedAs, TrackScores, read_scores
-from forewarn.audits.section import Rivals, TrackAudit
+from forewarn.audits.section import MODEL, Rivals, TrackAudit
 from forewarn.clock import Clock, Moment, instant, now
 from forewarn.progress import Progress, silent
 from forewarn.reports.audit import audit_page
@@ -89,7 +89,8 @@ def audit(
         as_of=subject.as_of,
         model_version=subject.version,
         recipe=recipe.name,
-        unit="exams" if recipe.points == "exams" else "lab rounds",
+        unit="lab rounds" if recipe.points == "labs" else "exams and rescorings" if recipe.rescoring else "exams",
+        has_curve=bool(recipe.curve_targets),
         notices=[notice for notice in (manifest.notice, synthetic and "The audited patients are synthetic") if notice],
         warnings=_warnings(subject, people),
         verdict=next(iter(sections.values())).verdict,
@@ -117,10 +118,13 @@ def _other_versions(subject: Subject, track: TrackScores, settings: Settings) ->
     rivals, recipe = {}, subject.manifest.recipe
     for version in scored_versions(subject.ledger):
         other = subject.ledger.manifest(version).recipe
-        if version != subject.version and other.population.adverse_events == recipe.population.adverse_events:
+        theirs = {other.meaning(target): f"risk_{target.name}" for target in other.targets}
+        shared = {t.name: theirs[recipe.meaning(t)] for t in recipe.targets if recipe.meaning(t) in theirs}
+        if version != subject.version and shared:
             rows = read_scores(subject.ledger, Track(version, track.track.mode), settings, subject.as_of).rows
-            shared = {target.name: f"risk_{target.name}" for target in recipe.targets if target in other.targets}
-            rivals[f"model {version}"] = rows.filter(counted_as=CountedAs.FOLLOWED.value).select("point_id", **shared)
+            rivals[f"{MODEL}{version} ({other.name})"] = rows.filter(counted_as=CountedAs.FOLLOWED.value).select(
+                "point_id", **shared
+            )
     return rivals
 
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from forewarn.audits.section import Rivals, has_label, is_audited
 from forewarn.sources.flat import FlatTable
+from forewarn.sources.zones import has_zones, opacity_scores
 from forewarn_models.statistics.estimate import MIN_EVENTS
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError, ConfigError
@@ -35,9 +36,12 @@ def choose_cases(rows: pl.DataFrame, target: Target, size: int, seed: int) -> pl
 
 
 def read_readers(path: Path | str, targets: Sequence[Target], settings: Settings) -> Rivals:
-    """From `exam_id`, `reader`, `score` and perhaps `target`; or from `exam_id` and a column per reader."""
+    """From `exam_id`, `reader`, `score` and perhaps `target`; or from `exam_id` and a column per reader; or zones."""
     table = FlatTable(path, ["exam_id"], settings)
     exams, names = table.identifiers("exam_id"), [target.name for target in targets]
+    if has_zones(table.columns):
+        agreed = opacity_scores(table.as_read(), table.name)
+        return {"the readers' six-zone score": agreed.select(point_id="exam_id", **dict.fromkeys(names, "zones"))}
     for_target = (
         table.text("target").str.strip_chars_end(" hH")
         if "target" in table.columns

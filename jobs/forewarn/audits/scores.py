@@ -65,7 +65,7 @@ def read_scores(ledger: Ledger, track: Track, settings: Settings, as_of: datetim
         *(pl.col("features").map.get(name).cast(pl.Float32).alias(name) for name in news2.PARTS),
         device=pl.col("headers").map.get("device").cast(pl.Categorical),
         as_tested=(pl.col("population") == digest(recipe.population.model_dump())) & (not looks_ahead),
-    ).join(statuses.lazy().filter(is_status(Status.SCORED)), on="exam_id", how="semi")
+    ).join(statuses.lazy().filter(is_status(Status.SCORED)), left_on="point_id", right_on="exam_id", how="semi")
     found = rows.collect(engine="streaming").sort("occurred_at", "point_id")
 
     split = ledger.scan(SPLITS).filter(model_version=track.model_version).collect()

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from forewarn.audits.cases import Cases
-from forewarn.audits.figures import Flow, Revision, Section, Survival
+from forewarn.audits.figures import Flow, Revision, Section, Standing, Survival
 from forewarn.audits.groups import subgroups
+from forewarn.audits.low_risk import low_risk
 from forewarn.audits.performance import exams_a_day, performance
 from forewarn.audits.risk_curves import survival
 from forewarn.audits.scores import CountedAs, TrackScores
@@ -20,9 +21,12 @@ from forewarn_models.bundle import Manifest
 from forewarn_models.ensemble import output_names
 from forewarn_models.statistics.bootstrap import Sample
 from forewarn_models.statistics.delong import Comparison, compare
+from forewarn_models.statistics.ranking import ranking
 from forewarn_schemas.population import Target
 from forewarn_schemas.statuses import Label
 
+MODEL = "model "
+_A_MONTH = 720  # hours; where a risk is for the whole stay
 # A rival's scores: `point_id`, and a column for each target that it predicts.
 Rivals = Mapping[str, pl.DataFrame]
 
@@ -97,6 +101,8 @@ class TrackAudit:
             survival=self._survival(),
             subgroups={names.name.removeprefix(SUBGROUP): subgroups(cases, names, self._min_cell) for names in groups},
             comparisons={name: found for name, scores in rivals.items() if (found := self._comparisons(scores))},
+            standings={t.name: ranks for t in self._recipe.targets if (ranks := self._standings(t, rivals))},
+            low_risk=low_risk(self._rows, self._recipe),
             revisions=revisions,
         )
 
@@ -124,11 +130,30 @@ class TrackAudit:
         if curve := self._recipe.curve_targets:
             last, names = curve[-1], {target.hours: target.name for target in curve}
         else:
-            alike = sorted((t for t in self._recipe.targets if t.events == main.events), key=lambda t: t.hours)
-            last, names = alike[-1], {target.hours: f"risk_{target.name}" for target in alike}
-        scores = {name: name for name in (names.get(main.hours, names[last.hours]), *names.values())}
+            same = [t for t in self._recipe.targets if (t.events, t.unless) == (main.events, main.unless)]
+            if not (alike := sorted((t for t in same if not t.until), key=lambda t: t.hours)):
+                alike = [main]
+            last, names = alike[-1], {min(target.hours, _A_MONTH): f"risk_{target.name}" for target in alike}
+        scores = {name: name for name in (names.get(main.hours, names[max(names)]), *names.values())}
         mature = has_label(last, Label.POSITIVE, Label.NEGATIVE, Label.CENSORED)
         return survival(self._cases(last, mature, scores, CountedAs.FOLLOWED), names, is_curve=True)
+
+    def _standings(self, target: Target, rivals: Rivals) -> list[Standing]:
+        models = {name: rows for name, rows in rivals.items() if name.startswith(MODEL) and target.name in rows}
+        if not models:
+            return []
+        cases = self._audited(target, "point_id")
+        scores = {f"this model ({self._recipe.name})": cases.risks}
+        for name, rows in models.items():
+            joined = cases.rows.select("point_id").join(rows, on="point_id", how="left", maintain_order="left")
+            if not np.isnan(theirs := joined[target.name].to_numpy()).all():
+                scores[name] = theirs
+        common = cases[shared := np.asarray(~np.isnan(np.stack([*scores.values()])).any(axis=0))]
+        found = [
+            Standing(**dict(common.counts), model=name, ranking=ranking(common.sample, values[shared], common.events))
+            for name, values in scores.items()
+        ]
+        return sorted(found, key=lambda standing: -(standing.ranking.auc.value or 0)) if len(found) > 1 else []
 
     def _comparisons(self, rival: pl.DataFrame) -> dict[str, Comparison]:
         found = {}

@@ -22,11 +22,14 @@ app = typer.Typer(
 
 @app.command()
 def demo(
-    folder: Annotated[Path, Argument(metavar="DIR")] = Path("forewarn-demo"), seed: Seed = 0, json: Json = False
+    folder: Annotated[Path, Argument(metavar="DIR")] = Path("forewarn-demo"),
+    recipe: Recipe = "demo",
+    seed: Seed = 0,
+    json: Json = False,
 ) -> None:
     """Simulate a hospital, train a small model, score it, and report drift and an audit."""
     with working() as progress:
-        result = forewarn.run_demo(folder, seed, progress)
+        result = forewarn.run_demo(folder, seed, progress, recipe=recipe)
     emit(result, display.demo, json)
 
 

@@ -29,6 +29,8 @@ def train(
     table: Table = None,
     method: Annotated[str | None, Option(help="single, or paper: a search, nine members and ten views.")] = None,
     budget: Annotated[int | None, Option(help="Configurations to search, for each part.")] = None,
+    test_site: Annotated[str | None, Option(metavar="SITE", help="Test on this site, and train on the others.")] = None,
+    masks: Annotated[Path | None, Option(metavar="DIR", help="Lung masks, for a recipe with a U-Net.")] = None,
     as_of: AsOf = None,
     config: Config = None,
     warehouse: Warehouse = None,
@@ -40,7 +42,16 @@ def train(
     settings = forewarn.load_settings(config, warehouse=warehouse, store=store, timezone=timezone)
     with working() as progress:
         result = forewarn.train(
-            settings, out, recipe, table=table, as_of=as_of, method=method, budget=budget, progress=progress
+            settings,
+            out,
+            recipe,
+            table=table,
+            as_of=as_of,
+            method=method,
+            budget=budget,
+            test_site=test_site,
+            masks=masks,
+            progress=progress,
         )
     emit(result, display.training, json)
 

@@ -14,7 +14,12 @@ Model = Annotated[str | None, Option(metavar="BUNDLE", help="Folder of a trained
 Zone = Annotated[str | None, Option(metavar="ZONE", help="Zone of times with no offset, such as Europe/Berlin.")]
 AsOf = Annotated[str | None, Option(metavar="TIME", help="Use only what was known then.  [default: now]")]
 Recipe = Annotated[
-    str, Option(metavar="NAME_OR_FILE", help="gmic-ensemble, paper, densenet, clinical, table, demo, or a file.")
+    str,
+    Option(
+        metavar="NAME_OR_FILE",
+        help="A TOML file, or gmic-ensemble, severity-densenet, survival-forest, augmented-index, "
+        "mixed-network, paper, densenet, clinical, table or demo.",
+    ),
 ]
 Images = Annotated[list[Path], Argument(metavar="IMAGE...", help="DICOM, PNG or JPEG files, or folders of them.")]
 Version = Annotated[str | None, Option(help="A version, or its start.  [default: the serving model]")]

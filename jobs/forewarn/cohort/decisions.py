@@ -29,7 +29,7 @@ class Line:
 def decide(points: DataFrame, population: Population, until: datetime) -> DataFrame:
     """`points` with their `HISTORIES` attached -> the same with status, reason, `as_of`, stay and setting."""
     hour = F.col("hour")
-    deadline = F.col("considered_at") + hours(population.wait_hours)
+    deadline = F.col("considered_at") + hours(population.wait_hours) * F.col("may_wait").cast("int")
     changes = [F.col(f"{history}.{end}") for history in HISTORIES[:3] for end in ("known_at", "replaced_at")]
     moments = F.transform(F.concat(F.array("considered_at", deadline), *changes), ceil_hour)
     in_wait = F.filter(moments, lambda time: time.between(F.col("considered_at"), F.least(deadline, F.lit(until))))

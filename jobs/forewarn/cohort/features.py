@@ -27,17 +27,17 @@ def features(
 
     # Joining day by day keeps the work linear in the length of a stay.
     at, taken = F.col("occurred_at"), F.col("taken_at")
-    days = math.ceil((windows.vitals_hours + windows.labs_hours) / 24)
+    days = math.ceil(max(windows.vitals_hours + windows.labs_hours, windows.index_hours) / 24)
     reach = F.array_append(F.sequence(_day(at) - days, _day(at)), F.lit(_ANY_DAY).cast("long"))
     wanted = points.select("patient_id", "point_id", "occurred_at", "as_of", F.explode(reach).alias("day"))
-    rows = observations.filter(is_a(Kind.VITAL, Kind.LAB, Kind.FLAG, Kind.BODY)).select(
+    rows = observations.filter(is_a(Kind.VITAL, Kind.LAB, Kind.FLAG, Kind.INDEX, Kind.BODY, Kind.CONDITION)).select(
         "patient_id",
         "variable",
         "value",
         "known_at",
         "replaced_at",
         at.alias("taken_at"),
-        F.when(is_a(Kind.BODY), _ANY_DAY).otherwise(_day(at)).alias("day"),
+        F.when(is_a(Kind.BODY, Kind.CONDITION), _ANY_DAY).otherwise(_day(at)).alias("day"),
     )
     seen = in_force(F.col("known_at"), F.col("replaced_at"), F.col("as_of")) & (taken <= at)
     pairs = wanted.join(rows, ["patient_id", "day"], "inner").filter(seen)
@@ -51,14 +51,15 @@ def features(
     in_window = (
         F.when(is_a(Kind.LAB), taken.between(F.col("labs_end") - hours(windows.labs_hours), F.col("labs_end")))
         .when(is_a(Kind.BODY), taken >= at - hours(24 * windows.body_days))
-        .otherwise(recent)
+        .when(is_a(Kind.INDEX), taken >= at - hours(windows.index_hours))
+        .otherwise(recent | is_a(Kind.CONDITION))
     )
 
     def entry(suffix: str, value: Column) -> Column:
         return F.struct(F.concat("variable", F.lit(suffix)).alias("name"), value.alias("value"))
 
     extremes = F.array(entry("_min", F.min("value")), entry("_max", F.max("value")))
-    latest = F.array(entry("", F.max_by("value", taken)))
+    latest = F.array(entry("", F.when(is_a(Kind.INDEX), F.max("value")).otherwise(F.max_by("value", taken))))
     return (
         pairs.filter(in_window)
         .groupBy("patient_id", "point_id", "variable")

@@ -26,7 +26,7 @@ def outcome(target: Target, population: Population, maturity: Maturity) -> Colum
     An event lies somewhere from its `occurred_at` to its `occurred_until`. It decides a label only if all of that does.
     """
     start, as_of = F.col("occurred_at"), F.col("as_of")
-    end = start + hours(target.hours)
+    end = _discharge(population) if target.until else start + hours(target.hours)
     kinds = target.events or population.adverse_events
     outcomes, adverse = _of_kinds(kinds), _of_kinds((*population.adverse_events, *kinds))
 
@@ -39,7 +39,12 @@ def outcome(target: Target, population: Population, maturity: Maturity) -> Colum
 
     emerged = _first(F.filter(adverse, lambda event: event["occurred_until"].between(F.col("stay_started_at"), as_of)))
     complete_through = F.lit(maturity.complete_through).cast("timestamp")
-    immature = complete_through.isNull() | (complete_through < end + hours(maturity.reporting_lag_hours))
+    immature = F.coalesce(complete_through < end + hours(maturity.reporting_lag_hours), F.lit(True))
+    left_out = (
+        F.exists(_of_kinds([target.unless]), lambda event: event["occurred_at"] <= end)
+        if target.unless
+        else F.lit(False)
+    )
     within = _first(F.filter(outcomes, lambda event: (event["occurred_at"] > as_of) & (event["occurred_until"] <= end)))
     midway = within["occurred_at"] + (within["occurred_until"] - within["occurred_at"]) / 2
     straddles = _first(
@@ -55,6 +60,7 @@ def outcome(target: Target, population: Population, maturity: Maturity) -> Colum
         F.when(emerged.isNotNull(), found(Label.VOID, F.concat(emerged["kind"], F.lit(Cause.BEFORE_SCORE.value))))
         .when(end <= as_of, found(Label.VOID, Cause.HORIZON_ENDED))
         .when(immature, found(Label.PENDING, Cause.NOT_MATURE))
+        .when(left_out, found(Label.VOID, F.lit(f"{target.unless}{Cause.LEFT_OUT}")))
         .when(within.isNotNull(), found(Label.POSITIVE, within["kind"], midway))
         .when(straddles.isNotNull(), found(Label.CENSORED, Cause.EVENT_DAY_STRADDLES, straddles["occurred_at"]))
         .when(undated, found(Label.CENSORED, Cause.UNDATED_EVENT))
@@ -81,6 +87,15 @@ def _stay_goes_on(encounter: Column, population: Population) -> Column:
         return soon & (other["ended_at"].isNull() | (other["ended_at"] > ended))
 
     return F.exists("encounters", continues)
+
+
+def _discharge(population: Population) -> Column:
+    """The end of the point's stay, and of the gap within which it could have gone on. Null while it is open."""
+    last = F.filter(
+        "encounters", lambda visit: (visit["ended_at"] >= F.col("occurred_at")) & ~_stay_goes_on(visit, population)
+    )
+    since = F.filter(last, lambda visit: visit["started_at"] >= F.col("stay_started_at"))
+    return F.array_min(F.transform(since, lambda visit: visit["ended_at"])) + hours(population.stay_gap_hours)
 
 
 def _out_of_sight(encounter: Column, population: Population) -> Column:

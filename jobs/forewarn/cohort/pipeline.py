@@ -9,6 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from forewarn.cohort.decisions import decide
+from forewarn.cohort.derived import with_derived
 from forewarn.cohort.features import features
 from forewarn.cohort.knowledge import attach, corrected, known, with_replacement
 from forewarn.cohort.labels import Maturity, outcome
@@ -17,6 +18,7 @@ from forewarn.sources.history import History
 from forewarn.spark import Workspace, collect
 from forewarn_schemas.config import Settings
 from forewarn_schemas.population import FeatureWindows, FirstExam, Population, PositiveTest, Target
+from forewarn_schemas.recipe import Recipe
 from forewarn_schemas.statuses import Status
 
 _ENCOUNTER = ("started_at", "encounter_id", "ended_at", "setting", "disposition")
@@ -83,13 +85,17 @@ class Cohort:
         self._space.spark.conf.set("spark.sql.codegen.wholeStage", False)
         return self._space.scan(found).sort("index").drop("index")
 
-    def evaluate(self, points: pl.DataFrame, windows: FeatureWindows, targets: Sequence[Target] = ()) -> pl.DataFrame:
+    def evaluate(self, points: pl.DataFrame, recipe: Recipe, targets: Sequence[Target] = ()) -> pl.DataFrame:
         """A row per point: its decision, its `features` as a map if it is eligible, and a label per target."""
-        with self._evaluated(points, windows, targets) as frame:
-            return collect(frame).sort("point_id")
+        with self._evaluated(points, recipe.windows, targets) as frame:
+            return self.with_derived(collect(frame).sort("point_id"), points, recipe)
+
+    def with_derived(self, decided: pl.DataFrame, points: pl.DataFrame, recipe: Recipe) -> pl.DataFrame:
+        variables = {name: v for name, v in self._settings.dictionary.items() if name in recipe.variables}
+        return with_derived(decided, points, self._history.tables["patients"], variables)
 
     def scan(self, points: pl.DataFrame, windows: FeatureWindows, targets: Sequence[Target]) -> pl.LazyFrame:
-        """The same in no order, and on disk until it is wanted."""
+        """The same with no derived features, in no order, and on disk until it is wanted."""
         with self._evaluated(points, windows, targets) as frame:
             return self._space.scan(frame)
 

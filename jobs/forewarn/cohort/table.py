@@ -75,11 +75,11 @@ def build_cohort(
     )
     with workspace(settings.spark, snapshot.rows) as space:
         cohort = Cohort(space, snapshot, settings, population)
-        on_disk = cohort.scan(exam_points(snapshot.selected), plan.windows, plan.targets)
+        on_disk = cohort.scan(points := exam_points(snapshot.selected), plan.windows, plan.targets)
         del snapshot.tables["observations"]  # most of the memory in use
-        decided = on_disk.collect()
+        decided = cohort.with_derived(on_disk.collect(), points, plan)
     rows = pl.concat([look_ahead(decided, snapshot, population), bad_exam_rows(snapshot)], how="diagonal_relaxed")
-    features = all_features(settings.dictionary)
+    features = all_features({n: v for n, v in settings.dictionary.items() if v.by_default or n in plan.variables})
     exams = (
         widen(rows, "features", features)
         .sort("point_id")

@@ -108,7 +108,7 @@ class _Checker:
             found.unmapped_codes = dict(reader.unmapped.most_common(_MOST_CODES))
             found.unmapped_observations = reader.unmapped.total()
             found.never_found = [
-                n for n, v in self._settings.dictionary.items() if n not in words and v.kind not in Kind.of_patient()
+                n for n, v in self._settings.dictionary.items() if n not in words and v.kind not in Kind.not_observed()
             ]
         return f"{found.rows[table.name]:,} usable rows"
 

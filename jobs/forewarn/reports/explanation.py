@@ -14,7 +14,8 @@ from forewarn.reports.pages import render
 from forewarn.reports.words import horizon
 from forewarn_models.bundle import Manifest
 from forewarn_models.serving import Reading
-from forewarn_schemas.recipe import Network, Recipe
+from forewarn_schemas.parts import Network
+from forewarn_schemas.recipe import Recipe
 
 _SHOWN = 12
 _MEANS = {"with_event": "Test patients with an event", "all": "All test patients", "without_event": "Those without"}
@@ -56,7 +57,7 @@ def explanation_page(
         manifest=manifest,
         horizons={target.name: horizon(target) for target in recipe.targets},
         images=[_image_charts(image, reading, recipe, recipe.gmic) for image, reading in images if recipe.gmic],
-        curve=_curve(found.outputs, manifest) if recipe.drc else None,
+        curve=_curve(found.outputs, manifest) if recipe.curve_targets else None,
         contributions=_contributions(found.contributions) if found.contributions else None,
     )
 

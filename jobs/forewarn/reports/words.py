@@ -11,6 +11,9 @@ _TITLES = {
     "gmic": "Image (GMIC)",
     "gbm": "Clinical (GBM)",
     "drc": "Risk curve (DRC)",
+    "image": "Image alone",
+    "clinical": "Variables alone",
+    "curve": "Survival forests",
     "news2": "NEWS2",
     "high_sensitivity": "High sensitivity",
     "youden": "Youden",
@@ -33,7 +36,7 @@ def title(code: str) -> str:
 
 def horizon(target: Target) -> str:
     if math.isinf(target.hours):
-        return target.name
+        return f"The stay ({target.name})" if target.until else target.name
     return f"{target.hours:g} h" + (f" ({target.name})" if target.name != f"{target.hours:g}" else "")
 
 

@@ -23,6 +23,7 @@ from forewarn_schemas.errors import BundleError, ForewarnError, UnavailableError
 from forewarn_schemas.statuses import Reason
 
 _TASK_FAILURES = (Py4JJavaError, PySparkException)
+_MOST_STORED_VALUES = 16_000_000
 _NO_WORKERS = (
     "Spark's executors cannot run the scorer: is Forewarn installed on each? Spark's log, above, has the cause."
 )
@@ -103,6 +104,9 @@ def probe_executors(settings: Settings) -> str:
 
 
 def _stored_outputs(ledger: Ledger, graph: str) -> StoredOutputs:
-    rows = ledger.scan(IMAGE_OUTPUTS).filter(graph_hash=graph).select("checksum", "outputs").sort("checksum").collect()
+    """The newest, up to a limit that only a network with features among its outputs comes near."""
+    stored = ledger.scan(IMAGE_OUTPUTS).filter(graph_hash=graph).select("checksum", "outputs")
+    width = stored.head(1).select(pl.col("outputs").list.len().max()).collect().item() or 1
+    rows = stored.head(_MOST_STORED_VALUES // width).sort("checksum").collect()
     outputs = rows["outputs"].explode().to_numpy().reshape(len(rows), -1) if len(rows) else np.empty((0, 0), np.float32)
     return StoredOutputs(rows["checksum"].to_numpy().astype("S64"), outputs)

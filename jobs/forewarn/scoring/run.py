@@ -12,10 +12,11 @@ from forewarn.archives.opening import open_archive
 from forewarn.clock import Clock
 from forewarn.cohort.counts import count_statuses
 from forewarn.cohort.pipeline import Cohort
-from forewarn.cohort.points import exam_points
+from forewarn.cohort.points import exam_points, rescoring_rounds
 from forewarn.cohort.table import bad_exam_rows
 from forewarn.progress import Progress
 from forewarn.scoring.dispatch import Dispatcher
+from forewarn.scoring.rescoring import rescored
 from forewarn.scoring.summary import RunSummary
 from forewarn.sources.focus import Focus
 from forewarn.sources.snapshot import Snapshot, read_snapshot
@@ -27,6 +28,7 @@ from forewarn.store.tables import IMAGE_OUTPUTS, RUNS, SCORES, STATUSES
 from forewarn_models.bundle import Bundle, digest
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError, UnavailableError
+from forewarn_schemas.parts import Rescoring
 from forewarn_schemas.population import FirstExam
 from forewarn_schemas.statuses import Mode, Reason, Status
 
@@ -61,7 +63,7 @@ class Run:
         population = self._population
         settled = self.statuses.filter(~is_status(Status.WAITING)).select("exam_id")
         unlisted = self._scores_without_status()
-        done = pl.concat([settled, unlisted.select("exam_id")])
+        done = pl.concat([settled, unlisted.select(exam_id="point_id")])
         discovered = manifest.recipe.points != "labs" and self._discovers()
         snapshot = read_snapshot(
             self._settings,
@@ -81,7 +83,7 @@ class Run:
             with workspace(self._settings.spark, snapshot.rows) as space:
                 self._progress("Applying the cohort rules", 0, 1)
                 cohort = Cohort(space, snapshot, self._settings, population)
-                decided = cohort.evaluate(exam_points(snapshot.selected), manifest.recipe.windows)
+                decided = cohort.evaluate(exam_points(snapshot.selected), manifest.recipe)
                 self._record(decided.filter(~is_status(Status.ELIGIBLE)))
                 self._progress("Applying the cohort rules", 1, 1)
                 images = snapshot.selected.select("images", "owners", point_id="exam_id")
@@ -90,6 +92,8 @@ class Run:
                 )
                 if len(eligible):
                     self._score(eligible, Dispatcher(space, self.ledger, [bundle, *challengers], archive), snapshot)
+        if manifest.recipe.rescoring:
+            self._rescore(bundle, manifest.recipe.rescoring, period)
         summary = self._finish(snapshot, reconcile, discovered)
         if reconcile or self.track.mode is Mode.BACKFILL:
             self.ledger.compact()
@@ -119,9 +123,37 @@ class Run:
                 self._record(eligible[done:].with_columns(pl.lit(value).alias(name) for name, value in waiting.items()))
                 raise UnavailableError(f"{outage!s} The exams that are left wait for the next run.")
 
+    def _rescore(self, bundle: Bundle, spec: Rescoring, period: Focus) -> None:
+        """From the stored scores' image outputs. A round that finds its patient gone or not eligible is no point."""
+        until = min(period.until or self._hour, self._hour)
+        since = period.since or until
+        stored = (
+            self.ledger.scan(SCORES)
+            .filter(self.track.rows, pl.col("as_of") >= since - timedelta(hours=spec.for_hours))
+            .collect()
+        )
+        exams = stored.filter(pl.col("point_id") == pl.col("exam_id"))
+        rounds = rescoring_rounds(exams, spec, until).filter(pl.col("acquired_at") >= since)
+        if (rounds := rounds.join(stored, left_on="exam_id", right_on="point_id", how="anti")).is_empty():
+            return
+        snapshot = read_snapshot(self._settings, self._hour, period=period, given=rounds)
+        with workspace(self._settings.spark, snapshot.rows) as space:
+            decided = Cohort(space, snapshot, self._settings, self._population).evaluate(
+                exam_points(rounds), bundle.manifest.recipe
+            )
+        eligible = decided.filter(is_status(Status.ELIGIBLE)).join(
+            rounds.select("source", point_id="exam_id"), on="point_id"
+        )
+        if len(eligible):
+            self._commit(rescored(eligible, exams, bundle), snapshot)
+
     def _scores_without_status(self) -> pl.DataFrame:
         listed = self.statuses.lazy().filter(is_status(Status.SCORED))
-        scores = self.ledger.scan(SCORES).filter(self.track.rows).join(listed, on="exam_id", how="anti")
+        scores = (
+            self.ledger.scan(SCORES)
+            .filter(self.track.rows)
+            .join(listed, left_on="point_id", right_on="exam_id", how="anti")
+        )
         columns = ("point_id", "exam_id", "patient_id", "stay_id", "occurred_at", "as_of")
         return scores.select(*columns, status=pl.lit(Status.SCORED.value)).collect()
 
@@ -139,12 +171,13 @@ class Run:
 
     def _commit(self, results: pl.DataFrame, snapshot: Snapshot) -> None:
         refusal = pl.col("refusal")
-        self.ledger.insert(IMAGE_OUTPUTS, results["new_images"].explode().drop_nulls().struct.unnest())
+        if "new_images" in results:
+            self.ledger.insert(IMAGE_OUTPUTS, results["new_images"].explode().drop_nulls().struct.unnest())
         scored = results.filter(refusal.is_null())
         used = list(self._bundle.manifest.features)
         scores = scored.with_columns(
             **self.track.columns,
-            exam_id="point_id",
+            exam_id="source" if "source" in scored else "point_id",
             features=pl.col("features").map.entries().list.filter(pl.element().struct["key"].is_in(used)),
             scored_at=self._clock(),
             stale_feeds=snapshot.feeds.stale(scored["as_of"]),

@@ -82,7 +82,7 @@ def read_table(settings: Settings, table: Table) -> Iterator[RawBatch]:
         "patients": [("Patient", convert.patient)],
         "encounters": [("Encounter", convert.encounter)],
         "exams": [("ImagingStudy", convert.study)],
-        "observations": [("Observation", convert.observation)],
+        "observations": [("Observation", convert.observation), ("Condition", convert.condition)],
         "events": [("Patient", convert.death), ("Encounter", convert.icu), ("Procedure", convert.procedure)],
     }
     rows: list[Row] = []

@@ -1,12 +1,13 @@
 """One FHIR R4 resource as canonical rows."""
 
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
 from forewarn.sources.ndjson import Export, Resource
-from forewarn.sources.values import known_codes
+from forewarn.sources.values import ICD_DETAIL, known_codes
 from forewarn_schemas.config import Settings
 
 Row = dict[str, Any]
@@ -132,6 +133,13 @@ class Converter:
             if value["value"] is not None or not part.get("component"):
                 code = max(codes, key=lambda code: code.lower() in self._known, default="uncoded")
                 yield common | value | {"code": code}
+
+    def condition(self, resource: Resource) -> Iterator[Row]:
+        if not {"refuted", "entered-in-error"} & set(_codes(resource.get("verificationStatus"))):
+            codes = (re.sub(ICD_DETAIL, r"\1", code) for code in _codes(resource.get("code")))
+            at = resource.get("recordedDate") or _time(resource, "onset")
+            if code := next((code for code in codes if code.lower() in self._known), None):
+                yield {"patient_id": _id(resource.get("subject")), "code": code, "value": "yes", "occurred_at": at}
 
     def study(self, resource: Resource) -> Iterator[Row]:
         series = resource.get("series", ())

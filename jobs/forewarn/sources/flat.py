@@ -37,6 +37,9 @@ class FlatTable:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def as_read(self) -> pl.DataFrame:
+        return self._rows
+
     def as_saved(self) -> pl.DataFrame:
         return self._rows.rename(self.spellings)
 

@@ -11,7 +11,7 @@ from forewarn.sources.feeds import Feeds
 from forewarn.sources.focus import Focus
 from forewarn.sources.people import People
 from forewarn_schemas.config import Source
-from forewarn_schemas.tables import CANCELLED, TableName
+from forewarn_schemas.tables import ADMISSION, CANCELLED, TableName
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ def read_history(
     undated = every_event.filter(~GOOD, ~pl.col("cancelled"), wanted, (pl.col("known_at") <= as_of).fill_null(True))
     feeds.note("encounters", encounters)
     feeds.note("events", events)
-    own = {"encounters": people.shared(encounters.filter(wanted)), "events": people.shared(events.filter(wanted))}
+    stays = encounters.filter(wanted)
+    happened = pl.concat([events.filter(wanted), _admissions(stays)], how="diagonal")
+    own = {"encounters": people.shared(stays), "events": people.shared(happened)}
     return History(
         as_of=as_of,
         people=people,
@@ -53,6 +55,12 @@ def read_history(
         events_complete_through=_complete_through(source, events, as_of),
         feeds=feeds,
     )
+
+
+def _admissions(encounters: pl.DataFrame) -> pl.DataFrame:
+    first = encounters.filter(setting="inpatient").sort("known_at").unique("encounter_id", keep="first")
+    times = {"occurred_at": "started_at", "occurred_until": "started_at"}
+    return first.select("patient_id", "available_at", "known_at", **times, kind=pl.lit(ADMISSION), cancelled=False)
 
 
 def _complete_through(source: Source, events: pl.DataFrame, as_of: datetime) -> datetime | None:

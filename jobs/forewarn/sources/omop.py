@@ -11,7 +11,7 @@ from forewarn.sources.files import RawBatch
 from forewarn.sources.focus import Focus
 from forewarn.sources.storage import is_stored, stored_batches
 from forewarn.sources.times import TimeReader
-from forewarn.sources.values import known_codes
+from forewarn.sources.values import ICD_DETAIL, known_codes
 from forewarn_schemas.config import Settings, TableMapping
 from forewarn_schemas.errors import BrokenTableError
 from forewarn_schemas.standards import OMOP_VOCABULARY
@@ -116,6 +116,13 @@ def _measurement(rows: _Rows) -> pl.DataFrame:
     )
 
 
+def _condition(rows: _Rows) -> pl.DataFrame:
+    code = rows["condition_source_value"].str.replace(ICD_DETAIL, "${1}")
+    known = code.str.to_lowercase().is_in(list(known_codes(rows.settings)))
+    times = {"occurred_at": rows.time("condition_start"), "available_at": rows["available_at"]}
+    return rows.frame.filter(known).select("patient_id", code=code, value=pl.lit("yes"), **times)
+
+
 def _icu(rows: _Rows, stem: str) -> pl.DataFrame:
     sets = rows.settings.source.omop
     in_icu = rows.among(f"{stem}_concept_id", sets.icu) | rows.among("care_site_id", sets.icu_care_sites)
@@ -157,14 +164,17 @@ _VISIT = ("visit_occurrence", "visit_start_date", ("visit_occurrence_id", "visit
 _PARTS = {
     "patients": [_Part("person", None, ("year_of_birth",), _person)],
     "encounters": [_Part(*_VISIT, _visit)],
-    "observations": [_Part("measurement", "measurement_date", ("measurement_concept_id",), _measurement)],
+    "observations": [
+        _Part("measurement", "measurement_date", ("measurement_concept_id",), _measurement),
+        _Part("condition_occurrence", "condition_start_date", (), _condition, optional=True),
+    ],
     "events": [
         _Part(*_VISIT, partial(_icu, stem="visit")),
         _Part(
             "visit_detail", "visit_detail_start_date", ("visit_detail_concept_id",), partial(_icu, stem="visit_detail")
         ),
         _Part("procedure_occurrence", "procedure_date", ("procedure_concept_id",), _procedure),
-        _Part("device_exposure", "device_exposure_start_date", ("device_concept_id",), _device, optional=True),
+        _Part("device_exposure", "device_exposure_start_date", ("device_concept_id",), _device),
         _Part("death", "death_date", (), _death),
     ],
 }
@@ -173,7 +183,9 @@ _PARTS = {
 def read_table(settings: Settings, table: Table, focus: Focus | None) -> Iterator[RawBatch]:
     sets = settings.source.omop
     for part in _PARTS[table.name]:
-        if part.optional and not (sets.devices and is_stored(settings, part.table, TableMapping())):
+        if (part.convert is _device and not sets.devices) or (
+            part.optional and not is_stored(settings, part.table, TableMapping())
+        ):
             continue
         columns = {"patient_id": "person_id"} | ({"day": part.day} if part.day else {})
         if sets.loaded_at and table.name in ("observations", "events"):

@@ -42,11 +42,13 @@ def read_snapshot(
     period: Focus | None = None,
     *,
     earlier_exams: bool = False,
+    given: pl.DataFrame | None = None,
 ) -> Snapshot:
     """Check the tables, and keep what was known at `as_of`. `select` narrows the exams, bad ones included.
 
     With `triggers`, each hour in which a patient has a new result of one of them stands in for an exam. A `period`
     that holds all that `select` takes spares the source the rest, but for its patients' `earlier_exams` if asked.
+    Rows that are `given` take the place of the exams.
     """
     readers = table_readers(settings)
     register, codes = Register(readers["patients"]), tuple(known_codes(settings))
@@ -55,6 +57,8 @@ def read_snapshot(
         return rows.filter(known_by(as_of)).select(_OBSERVATION_COLUMNS)
 
     def exams_in(focus: Focus | None) -> pl.DataFrame:
+        if given is not None:
+            return given
         if triggers:
             reader = TableReader(TABLES["observations"], settings)
             found = _lab_rounds(reader.whole(focus and replace(focus, codes=codes), known), triggers)

@@ -10,6 +10,7 @@ from forewarn_schemas.config import Settings, Source
 from forewarn_schemas.tables import CANCELLED, CANCELLED_SPELLINGS
 from forewarn_schemas.variables import Variable
 
+ICD_DETAIL = r"^([A-Z]\d\d)\.?\w{1,4}$"  # the dictionary lists ICD-10's categories
 _YES, _NO = ("yes", "y", "true"), ("no", "n", "false")
 
 

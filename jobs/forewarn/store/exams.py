@@ -32,7 +32,7 @@ def stored_exams(ledger: Ledger, bundle: Bundle, after: datetime | None, until: 
     within = (pl.col("as_of") <= until) & (pl.col("as_of") > after if after else True)
     scores = ledger.scan(SCORES).filter(within, model_version=bundle.version)
     scores = scores.select(
-        "exam_id", "mode", "outputs", "features", "headers", checksum=pl.col("image_checksums").list.first()
+        "mode", "outputs", "features", "headers", exam_id="point_id", checksum=pl.col("image_checksums").list.first()
     )
     rows = (
         decided_exams(ledger, bundle.version).filter(within).join(scores, on=["exam_id", "mode"], how="left").collect()

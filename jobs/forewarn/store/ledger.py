@@ -155,6 +155,6 @@ def _create_tables(folder: Place) -> None:
 
 
 def _scan(delta: DeltaTable, table: LedgerTable) -> pl.LazyFrame:
-    # The folder can also hold files of commits that never happened, so only the log's list is read.
+    # The folder can also hold files of commits that never happened, so only the log's list is read, newest first.
     files = [unquote(uri) for uri in delta.file_uris()]
     return pl.scan_parquet(files, glob=False, hive_partitioning=False) if files else pl.LazyFrame(schema=table.schema)

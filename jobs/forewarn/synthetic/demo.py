@@ -21,6 +21,7 @@ from forewarn.store.registry import promote
 from forewarn.synthetic.hospital import check_empty, simulate
 from forewarn.training.job import TrainSummary, train
 from forewarn_schemas.config import DEFAULT_FILE, load_settings
+from forewarn_schemas.recipe import DEFAULT_RECIPE, Recipe, load_recipe
 
 _MARKER = ".forewarn-demo"
 _OWN = {_MARKER, DEFAULT_FILE.name, "warehouse", "store", "model"}
@@ -47,13 +48,28 @@ class Demo:
     audit: Audit
 
 
+def small(name_or_file: Path | str) -> Recipe:
+    """A recipe at the demo's size: its networks and their training are those of the `demo` recipe."""
+    recipe, demo = load_recipe(name_or_file), load_recipe("demo")
+    if not recipe.mlp and recipe.name in (DEFAULT_RECIPE, demo.name):
+        return demo
+    own = {"architecture", "hidden", "learns", "hours"}
+    changes = demo.model_dump(include={"preprocessing", "augmentation"}) | {"search": {"configurations": 0}}
+    changes |= {name: demo.networks[name].model_dump(exclude=own) for name in recipe.networks}
+    changes |= {"margins": demo.margins.model_dump(exclude={"target"}), "split": {"min_events": 5}}
+    tiny_lungs = {"encoder": "tu-test_resnet", "width": 4, "size": 64, "steps": 150, "learning_rate": 5e-3}
+    return recipe.changed(changes | ({"lungs": tiny_lungs} if recipe.lungs else {}))
+
+
 def _just_after(hour: datetime) -> datetime:
     return hour + timedelta(minutes=1)
 
 
-def run_demo(folder: Path | str = "forewarn-demo", seed: int = 0, progress: Progress = silent) -> Demo:
+def run_demo(
+    folder: Path | str = "forewarn-demo", seed: int = 0, progress: Progress = silent, *, recipe: Path | str = "demo"
+) -> Demo:
     """Everything goes into `folder`, which must be new, empty, or hold only an earlier demo, which is replaced."""
-    home = Path(folder).absolute()
+    home, plan = Path(folder).absolute(), small(recipe)
     if (home / _MARKER).exists() and {path.name for path in home.iterdir()} <= _OWN:
         shutil.rmtree(home)
     check_empty(home)
@@ -66,7 +82,7 @@ def run_demo(folder: Path | str = "forewarn-demo", seed: int = 0, progress: Prog
     config.write_text(_CONFIG.format(live_from=live_from))
     settings = load_settings(config)
 
-    training = train(settings, home / "model", "demo", as_of=trained_at, progress=progress)
+    training = train(settings, home / "model", plan, as_of=trained_at, progress=progress)
     promote(settings, training.model_version, by="the demo")
     before_live = live_from - timedelta(seconds=1)
     runs = [backfill(settings, trained_at, before_live, clock=partial(_just_after, today), progress=progress)]

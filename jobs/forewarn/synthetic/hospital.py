@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from PIL import Image
 
 from forewarn.progress import Progress, silent
 from forewarn.sources.folder import SYNTHETIC_MARKER
 from forewarn.synthetic.patients import Patient, Row
 from forewarn.tabular import write_table
-from forewarn_models.phantom import chest_phantom
+from forewarn_models.phantom import chest_phantom, phantom_and_lungs
 from forewarn_models.radiograph.writing import compress_lossless, encoded, radiograph_dataset
 from forewarn_schemas.errors import ConfigError
 from forewarn_schemas.tables import TABLES, TableName
@@ -23,6 +24,7 @@ START = datetime(2025, 1, 6, tzinfo=UTC)
 PATIENTS_PER_DAY = 12
 _FAULTS = ("lateral", "cut_short", "for_processing", "blank", "missing")
 _EXAMS_PER_FAULT = 60
+_MASKS = 40
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def simulate(
     (warehouse / SYNTHETIC_MARKER).write_text("These patients are synthetic. Models trained here are marked so.\n")
     span = timedelta(days=patients / PATIENTS_PER_DAY)
     tables: dict[TableName, list[Row]] = {name: [] for name in TABLES}
+    readings: list[Row] = []
     exams, drifts_from = 0, START + span - timedelta(days=drift_days)
     for number in range(patients):
         rng = np.random.default_rng([seed, number])
@@ -71,6 +74,7 @@ def simulate(
                     row["value"] = f"{float(row['value']) / 1000:.4g}"
         for name, rows in patient.rows.items():
             tables[name] += rows
+        readings += patient.readings
         for exam_id, opacity in patient.opacities.items():
             exams += 1
             fault = None if exams % _EXAMS_PER_FAULT else _FAULTS[exams // _EXAMS_PER_FAULT % len(_FAULTS)]
@@ -84,7 +88,17 @@ def simulate(
     for name, rows in tables.items():
         header = pl.DataFrame(schema={column.name: pl.String for column in TABLES[name].columns})
         write_table(pl.DataFrame(rows, infer_schema_length=None) if rows else header, warehouse / f"{name}.csv")
+    write_table(pl.DataFrame(readings), warehouse / "readings.csv")
+    _write_masks(warehouse / "lung-masks", image_size, np.random.default_rng([seed, patients, 0]))
     return Hospital(warehouse, START, START + span, patients, exams)
+
+
+def _write_masks(folder: Path, size: int, rng: np.random.Generator) -> None:
+    for number in range(_MASKS):
+        pixels, lungs = phantom_and_lungs(rng, rng.random(), size * 9 // 8, size)
+        for kind, picture in (("images", pixels >> 4), ("masks", lungs * 255)):
+            (folder / kind).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(picture.astype(np.uint8)).save(folder / kind / f"{number}.png", compress_level=1)
 
 
 def on_new_scanner(pixels: NDArray[np.uint16]) -> NDArray[np.uint16]:

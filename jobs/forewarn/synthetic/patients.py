@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from forewarn.sources.zones import ZONES
 from forewarn_schemas.tables import TableName
 from forewarn_schemas.variables import DICTIONARY
 
@@ -37,6 +38,29 @@ LABS: dict[str, tuple[float, float, float]] = {
     "troponin_i": (0.012, 1.6, 0.8),
 }
 
+# These, and the conditions, are for the other papers' recipes, and are taken on arrival only.
+FIRST_LABS: dict[str, tuple[float, float, float]] = {
+    "ast": (27, 0.7, 0.4),
+    "bnp": (40, 1.6, 0.8),
+    "crp": (14, 2.8, 0.6),
+    "egfr": (98, -0.7, 0.25),
+    "glucose": (104, 0.5, 0.2),
+    "lactate": (1.0, 1.1, 0.3),
+    "wbc": (6.2, 0.7, 0.25),
+}
+# The share of the well, and of the sickest, who have each.
+CONDITIONS = {
+    "hypertension": (0.25, 0.6),
+    "diabetes": (0.1, 0.45),
+    "heart_disease": (0.05, 0.4),
+    "lung_disease": (0.05, 0.2),
+    "liver_disease": (0.02, 0.05),
+    "kidney_disease": (0.03, 0.25),
+    "cancer": (0.04, 0.1),
+    "hiv": (0.01, 0.02),
+    "smoking": (0.2, 0.3),
+}
+
 
 @dataclass
 class Patient:
@@ -45,6 +69,7 @@ class Patient:
     rng: np.random.Generator
     rows: dict[TableName, list[Row]] = field(default_factory=dict)
     opacities: dict[str, float] = field(default_factory=dict)  # by exam id
+    readings: list[Row] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         rng = self.rng
@@ -67,6 +92,43 @@ class Patient:
         self._encounters(in_ed, stay)
         self._measurements(body, min(stay, event + 12, 120))
         self._exams(lungs, in_ed, stay)
+        # A stream of their own, so that the rest of a patient does not depend on them.
+        self.rng = rng.spawn(1)[0]
+        self._background(body)
+        self._course(severity, event if event < stay else None)
+        self._read_zones()
+        self.rng = rng
+
+    def _background(self, severity: float) -> None:
+        for name, (well, sickest) in CONDITIONS.items():
+            if self.rng.random() < well + (sickest - well) * severity:
+                self._add("observations", 0, 0.1, code=DICTIONARY[name].codes[0], value="yes")
+        was_charted = any(row.get("unit") == "kg" for row in self.rows["observations"])
+        for name, (well, change, scatter) in FIRST_LABS.items():
+            if was_charted and self.rng.random() < 0.85:
+                self._observe(name, well * np.exp(self.rng.normal(change * severity, scatter)), 0.15, 0.5)
+
+    def _course(self, severity: float, first: float | None) -> None:
+        """What comes around a first adverse event."""
+        rng = self.rng
+        if unwilling := rng.random() < 0.04:
+            self._add("events", 0.5, 0.1, kind="do_not_intubate")
+        if first is None:
+            return
+        if rng.random() < 0.4:
+            support = rng.choice(["non_invasive_ventilation", "high_flow_oxygen", "vasopressor"])
+            self._add("events", max(first - rng.uniform(0, 6), 1), 0.2, kind=str(support))
+        kinds = {row["kind"] for row in self.rows["events"]}
+        for kind, chance, hours in (("intubation", 0.9 * (not unwilling), (1, 20)), ("death", 0.7, (20, 46))):
+            if not kinds & {kind, "death"} and rng.random() < chance * severity:
+                self._add("events", first + rng.uniform(*hours), 0.2, kind=kind)
+
+    def _read_zones(self) -> None:
+        for exam_id, opacity in self.opacities.items():
+            seen = self.rng.random(len(ZONES)) < 1.3 * opacity - 0.15
+            for reader in ("A", "B"):
+                scores = (seen ^ (self.rng.random(len(ZONES)) < 0.06)).astype(int).tolist()
+                self.readings.append({"exam_id": exam_id, "reader": reader, **dict(zip(ZONES, scores, strict=True))})
 
     def _at(self, hours: float) -> datetime:
         return self.arrived_at + timedelta(minutes=round(60 * hours))

@@ -26,7 +26,8 @@ from forewarn_models.training.exams import ClinicalRows, Exams
 from forewarn_models.training.split import deal
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError
-from forewarn_schemas.recipe import DEFAULT_RECIPE, IMAGENET, RANDOM, STRIDE, Network, Recipe, load_recipe
+from forewarn_schemas.parts import IMAGENET, RANDOM, STRIDE, Network
+from forewarn_schemas.recipe import DEFAULT_RECIPE, Recipe, load_recipe
 from forewarn_schemas.statuses import Part
 
 SIZES, SHARES = (128, 256, 512, 1024), (0.125, 0.25, 0.5, 1.0)
@@ -69,16 +70,22 @@ def _predictions(
 
     recipe, development, unseen = (
         variant.recipe,
-        exams[exams.rows(Part.DEVELOPMENT)],
-        exams[exams.rows(Part.CALIBRATION)],
+        exams.imaged(Part.DEVELOPMENT),
+        exams.imaged(Part.CALIBRATION),
     )
     drawn = deal(development.patients, development.labels, {True: variant.share, False: 1 - variant.share}, recipe.seed)
     development = development[np.flatnonzero(drawn)]
     if part == "gbm":
         kept = np.isin(material.clinical.patients, development.patients)
         rows = ClinicalRows(*(column[kept] for column in vars(material.clinical).values()))
-        models = ClinicalTrainer(recipe, material.features, rows).member(recipe.gbm, np.arange(kept.sum()), work, 0)
-        return dict(zip((f"gbm_{t.name}" for t in recipe.targets), models.predict(unseen.features).T, strict=True))
+        models = ClinicalTrainer(recipe, material.features, rows).member(
+            recipe.clinical, np.arange(kept.sum()), work, 0
+        )
+        return dict(
+            zip(
+                (f"{recipe.halves[1]}_{t.name}" for t in recipe.targets), models.predict(unseen.features).T, strict=True
+            )
+        )
     report = partial(progress, f"{part.upper()}, {variant.study} {variant.setting}")
     model = trained(part, recipe.networks[part], recipe, development, 0, report)
     return dict(zip(image_columns(recipe)[part], exam_predictions(part, model, unseen).T, strict=True))
@@ -103,8 +110,8 @@ def ablate(
     check_destination(target := Path(out).absolute())
     check_libraries()
     plan = load_recipe(recipe)
-    if not plan.gmic or not all(0 < share <= 1 for share in shares):
-        raise ConfigError("Ablations need a recipe with images, and shares above 0 and at most 1.")
+    if not plan.gmic or plan.lungs or not all(0 < share <= 1 for share in shares):
+        raise ConfigError("Ablations need a recipe with images and no lung masks, and shares above 0 and at most 1.")
     if not (sizes or starts or shares):
         sizes, shares = [size for size in SIZES if size <= plan.preprocessing.size], SHARES
         starts = list(dict.fromkeys((RANDOM, IMAGENET, plan.gmic.start)))
@@ -116,12 +123,12 @@ def ablate(
     with workshop(target) as work:
         material = gather(settings, plan, table, as_of, work, progress)
         exams = as_exams(material.rows, plan := material.recipe, material.features)
-        unseen = exams[exams.rows(Part.CALIBRATION)]
+        unseen = exams.imaged(Part.CALIBRATION)
         data = material.rows.select("point_id", "part", "^label_.*$").write_csv()
         for variant in _variants(plan, sizes, starts, shares):
             ready, _ = with_checkpoints(variant.recipe, work, settings.spark, progress)
             for part in (*plan.networks, *["gbm"] * (variant.study == "training-set size")):
-                spec = ready.networks.get(part, ready.gbm).model_dump()
+                spec = ready.networks.get(part, ready.clinical).model_dump()
                 saved = work / f"{digest([part, spec, variant.share, plan.model_dump_json(), data])}.json"
                 if not saved.exists():
                     own = _Variant(variant.study, variant.setting, ready, variant.share)
@@ -137,7 +144,9 @@ def ablate(
 def _figures(part: str, predictions: dict[str, Floats], recipe: Recipe, unseen: Exams) -> list[dict[str, Any]]:
     rows = []
     for target, labels in zip(recipe.targets, unseen.labels.T, strict=True):
-        if name := output_names(recipe, target).get(part):
+        if name := output_names(recipe, target).get(
+            dict(zip(("gmic", "gbm"), recipe.halves, strict=True)).get(part, part)
+        ):
             known = ~np.isnan(labels)
             ranked = ranking(Sample.of(unseen.patients[known]), predictions[name][known], labels[known] == 1)
             row = {"target": target.name, "exams": ranked.exams}

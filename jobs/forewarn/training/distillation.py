@@ -17,7 +17,8 @@ from forewarn.training.workshop import check_libraries, check_new, workshop
 from forewarn_models.bundle import Bundle
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError
-from forewarn_schemas.recipe import IMAGENET, RANDOM, Recipe
+from forewarn_schemas.parts import IMAGENET, RANDOM
+from forewarn_schemas.recipe import Recipe
 
 _SIZE, _BACKBONE = 512, "resnet18.tv_in1k"
 
@@ -25,6 +26,8 @@ _SIZE, _BACKBONE = 512, "resnet18.tv_in1k"
 def student_recipe(teacher: Recipe, size: int | None, backbone: str | None, epochs: int | None) -> Recipe:
     if not teacher.gmic or teacher.preprocessing.framing != "crop":
         raise ConfigError("A teacher must have been trained here, on images.")
+    if teacher.mlp or teacher.lungs or teacher.joint or teacher.forest:
+        raise ConfigError("This model makes one pass already: a teacher is a GMIC ensemble.")
     from_scratch = teacher.gmic.start == RANDOM
     network = {
         "architecture": "plain",

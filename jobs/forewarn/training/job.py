@@ -66,22 +66,35 @@ def gather(
 def train(
     settings: Settings,
     out: Path | str,
-    recipe: Path | str = DEFAULT_RECIPE,
+    recipe: Path | str | Recipe = DEFAULT_RECIPE,
     *,
     table: Path | str | None = None,
     as_of: Moment | None = None,
     method: str | None = None,
     budget: int | None = None,
+    test_site: str | None = None,
+    masks: Path | str | None = None,
     progress: Progress = silent,
 ) -> TrainSummary:
     """Train on `table`, or on the exams whose labels are mature at `as_of`. Run it again to resume.
 
-    `method` replaces the recipe's, and `budget` its number of configurations to search.
+    `method` replaces the recipe's, and `budget` its number of configurations to search. `test_site` holds a site out
+    as the test set, and `masks` is the folder that a recipe's U-Net learns from.
     """
     target = check_new(out)
     check_libraries()
     changes: dict[str, Any] = {"method": method} if method else {}
-    plan = load_recipe(recipe, changes | ({} if budget is None else {"search": {"configurations": budget}}))
+    changes |= {} if budget is None else {"search": {"configurations": budget}}
+    changes |= {"split": {"by": "site", "test_site": test_site}} if test_site else {}
+    plan = recipe.changed(changes) if isinstance(recipe, Recipe) else load_recipe(recipe, changes)
+    if plan.lungs:
+        beside = Path(table).parent if table else settings.source.path
+        folder = Path(masks or plan.lungs.masks or f"{beside}/lung-masks").absolute()
+        if not (folder / "masks").is_dir():
+            raise ConfigError(
+                "This recipe's U-Net learns from lung masks: pass --masks DIR, a folder with images/ and masks/."
+            )
+        plan = plan.changed({"lungs": {"masks": str(folder)}})
     if plan.drc and "drc" not in plan.networks:
         raise ConfigError("A shared curve is a student's: make one with `forewarn distill`.")
     check_starts(plan)
@@ -96,6 +109,7 @@ def train(
         )
         fitted = fit_parts(folder, work, draft, exams, material.clinical, progress)
         recorded = fitted.manifest.recipe.model_copy(update=dict(described.networks))
+        recorded = recorded.changed({"lungs": {"masks": None}}) if recorded.lungs else recorded
         fitted = replace(fitted, manifest=fitted.manifest.model_copy(update={"recipe": recorded}))
         return finish(settings, material, fitted, folder, target, from_table=table is not None)
 

@@ -1,6 +1,6 @@
 """What a source hands to training: exams with labels, tensors and parts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from forewarn_models.radiograph.likeness import Scope, thumbnail
 from forewarn_models.training.exams import ClinicalRows, Exams
 from forewarn_models.training.split import split_patients
 from forewarn_schemas.config import Spark
+from forewarn_schemas.errors import TrainingError
+from forewarn_schemas.parts import SEVERITY
 from forewarn_schemas.population import Target
 from forewarn_schemas.recipe import Recipe
 from forewarn_schemas.statuses import Label, Part, Status
@@ -77,12 +79,41 @@ def as_exams(rows: pl.DataFrame, recipe: Recipe, features: Sequence[str]) -> Exa
         if "halved" in rows
         else [[]] * len(rows),
         curve_labels=labels_of(rows, recipe.curve_targets if has_images else ()),
+        image_labels=np.repeat(rows.select("lesson").to_numpy(), len(recipe.targets), axis=1)
+        if "lesson" in rows
+        else labels_of(rows, recipe.targets),
+        is_exam=(rows["source"] == rows["point_id"]).to_numpy() if "source" in rows else np.ones(len(rows), bool),
     )
 
 
 def _with_parts(rows: pl.DataFrame, recipe: Recipe) -> pl.DataFrame:
-    patients, times = np.array(rows["patient_id"]), rows["occurred_at"].to_numpy()
-    return rows.with_columns(part=pl.Series(split_patients(patients, labels_of(rows, recipe.targets), times, recipe)))
+    own = ClinicalRows(np.array(rows["patient_id"]), np.empty((len(rows), 0)), labels_of(rows, recipe.targets))
+    sites = np.array(rows["site"].fill_null("").to_list() if "site" in rows else [""] * len(rows), dtype=str)
+    extra = rows["extra"].to_numpy() if "extra" in rows else np.zeros(len(rows), bool)
+    return rows.with_columns(part=pl.Series(split_patients(own, rows["occurred_at"].to_numpy(), sites, extra, recipe)))
+
+
+def with_lesson(
+    rows: pl.DataFrame, recipe: Recipe, severe: Callable[[], pl.Series | None]
+) -> tuple[pl.DataFrame, dict[str, str]]:
+    """Add what the image network learns, if that is not the targets, and say what it is. `severe` is for each row."""
+    for name in recipe.gmic.learns if recipe.gmic else ():
+        if name != SEVERITY:
+            lesson = pl.Series(labels_of(rows, [target for target in recipe.targets if target.name == name])[:, 0])
+        elif (found := severe()) is not None:
+            lesson = found.cast(pl.Float64).fill_null(np.nan)
+        else:
+            continue
+        if min(counts := [int((lesson == value).sum()) for value in (1, 0)]) < recipe.split.min_events:
+            raise TrainingError(
+                f"The image network is to learn {name}, but only {counts[0]} exams have it and {counts[1]} lack it."
+            )
+        return rows.with_columns(lesson=lesson), {"The image network learnt": f"{name}, from {sum(counts):,} exams"}
+    if recipe.gmic and recipe.gmic.learns:
+        raise TrainingError(
+            "The image network is to learn severity, and there is no `readings` table of opacity scores."
+        )
+    return rows, {}
 
 
 def prepare(
@@ -115,7 +146,10 @@ def prepare(
             ]
             again = again.select("point_id", halved=pl.Series(halved, dtype=pl.List(pl.String)))
             rows = rows.join(again, on="point_id", how="left", maintain_order="left")
-    overlap = rows.filter(part="").with_columns(status=pl.lit("in the test period"), reason=pl.lit(None, pl.String))
+    overlap = rows.filter(part="").with_columns(
+        status=pl.lit("in the test period" if recipe.split.by == "time" else "of a test site's patient"),
+        reason=pl.lit(None, pl.String),
+    )
     return rows.filter(pl.col("part") != ""), pl.concat([*unused, overlap], how="diagonal"), scope
 
 

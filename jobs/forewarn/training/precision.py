@@ -25,7 +25,7 @@ def in_float32(settings: Settings, model: Path | str, out: Path | str) -> TrainS
         "Precision": f"Model {parent.version} in float32; the figures are that model's"
     }
     with building(target) as folder:
-        parent.copy_parts(folder, ["gbm", *parent.manifest.members], int8=False)
+        parent.copy_parts(folder, ["gbm", "head", *parent.manifest.members], int8=False)
         bundle = seal(folder, parent.manifest.model_copy(update={INT8: (), "provenance": provenance}))
         split, reference = (
             ledger.scan(table).filter(model_version=parent.version).collect() for table in (SPLITS, REFERENCES)

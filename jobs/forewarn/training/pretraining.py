@@ -15,7 +15,8 @@ from forewarn.training.workshop import check_libraries, check_new, workshop
 from forewarn_models.bundle import digest, sha256
 from forewarn_schemas.config import Settings, Spark
 from forewarn_schemas.errors import ConfigError, TrainingError
-from forewarn_schemas.recipe import DEFAULT_RECIPE, IMAGENET, RANDOM, Network, Recipe, load_recipe
+from forewarn_schemas.parts import IMAGENET, RANDOM, Network
+from forewarn_schemas.recipe import DEFAULT_RECIPE, Recipe, load_recipe
 
 _IMAGE, _FINDINGS, _NONE = "Image Index", "Finding Labels", "no finding"
 _MAX_FINDINGS = 100

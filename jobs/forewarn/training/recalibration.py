@@ -19,7 +19,7 @@ from forewarn.training.material import as_exams, has_labels, labels_of
 from forewarn.training.sealing import record, reference_rows, seal
 from forewarn.training.workshop import check_new
 from forewarn_models.bundle import SYNTHETIC_NOTICE, building
-from forewarn_models.ensemble import Ensemble, image_columns
+from forewarn_models.ensemble import Ensemble, part_columns
 from forewarn_models.training.held_out import conclude
 from forewarn_models.training.split import check_events, deal
 from forewarn_schemas.config import Settings
@@ -83,7 +83,7 @@ def recalibrate(
         | parent.manifest.provenance
         | {"Source": source},
     }
-    images = {name: matrix(rows, "outputs", names) for name, names in image_columns(recipe).items()}
+    images = {name: matrix(rows, "outputs", names) for name, names in part_columns(recipe).items()}
     clinical = Ensemble(parent.path, parent.manifest, 1).clinical.predict(exams.features)
     manifest, scores = conclude(parent.manifest.model_copy(update=changes), exams, images, clinical)
     if parent.manifest.fitted_period and manifest.fitted_period:
@@ -91,7 +91,7 @@ def recalibrate(
         manifest = manifest.model_copy(update={"fitted_period": (min(ends), max(ends))})
 
     with building(target) as folder:
-        parent.copy_parts(folder, ["gbm", *recipe.networks])
+        parent.copy_parts(folder, ["gbm", "head", *recipe.networks])
         bundle = seal(folder, manifest)
         earlier = ledger.scan(SPLITS).filter(pl.col("part") != Part.TEST.value, model_version=parent.version).collect()
         split = pl.concat([each.select("patient_id", "part") for each in (earlier, fitted, rows)])

@@ -10,11 +10,13 @@ from forewarn.sources.cells import canonical_word
 from forewarn.sources.columns import RecipeTable
 from forewarn.sources.folder import SYNTHETIC_MARKER
 from forewarn.sources.times import UTC_TIME
+from forewarn.sources.zones import SEVERE_FROM
 from forewarn.tabular import as_map
-from forewarn.training.material import Material, clinical_rows, prepare
+from forewarn.training.material import Material, clinical_rows, prepare, with_lesson
 from forewarn_models.bundle import SYNTHETIC_NOTICE, sha256
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError
+from forewarn_schemas.parts import SEVERITY
 from forewarn_schemas.recipe import Recipe
 from forewarn_schemas.statuses import Part
 from forewarn_schemas.tables import ENCOUNTERS
@@ -33,10 +35,10 @@ def from_table(settings: Settings, recipe: Recipe, path: Path, work: Path, progr
             f"{flat.name} has no column label_{absent[0]}: add it, or name yours under [table.labels]."
         )
     if recipe.gmic and images is None:
-        recipe = recipe.model_copy(update={"gmic": None, "drc": None})
+        recipe = recipe.without_images()
         notes.append(f"It has no column `{spec.image}`, so no network was trained.")
     elif any(column is None for column in labels.values()):
-        recipe = recipe.model_copy(update={"drc": None})
+        recipe = recipe.model_copy(update={"drc": None, "forest": None})
         notes.append("It has no `label_curve_<hours>` columns, so no risk curve was trained.")
     if not features and not recipe.gmic:
         raise BrokenTableError(f"{flat.name} has no column named after a variable: list yours under [table.variables].")
@@ -62,6 +64,10 @@ def from_table(settings: Settings, recipe: Recipe, path: Path, work: Path, progr
         setting=flat.text(spec.setting) if table.has(spec.setting) else pl.lit(None, pl.String),
         features=pl.DataFrame(features).select(as_map({name: pl.col(name) for name in features})).to_series(),
         images=images,
+        site=flat.text(spec.site) if table.has(spec.site) else pl.lit(None, pl.String),
+    )
+    rows, learnt = with_lesson(
+        rows, recipe, lambda: flat.numbers(SEVERITY) >= SEVERE_FROM if table.has(SEVERITY) else None
     )
     rows = rows.sort("occurred_at", maintain_order=True).with_columns(
         setting=canonical_word(_SETTING, {}), is_first=pl.col("patient_id").is_first_distinct()
@@ -76,7 +82,7 @@ def from_table(settings: Settings, recipe: Recipe, path: Path, work: Path, progr
         unused=unused,
         clinical=clinical_rows(rows.filter(part=Part.DEVELOPMENT.value), recipe, list(features)),
         scope=scope,
-        provenance={"Source": " ".join([f"The table {path.name} (SHA-256 {sha256(path)[:16]}).", *notes])},
+        provenance={"Source": " ".join([f"The table {path.name} (SHA-256 {sha256(path)[:16]}).", *notes])} | learnt,
         notice=SYNTHETIC_NOTICE if path.with_name(SYNTHETIC_MARKER).exists() else None,
         set_aside={flat.name: table.set_aside} if table.set_aside else {},
     )

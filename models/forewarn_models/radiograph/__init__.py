@@ -3,15 +3,17 @@
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from forewarn_models.radiograph.dicom import describe_dicom, identify_dicom, read_dicom
 from forewarn_models.radiograph.picture import SIGNATURES, read_picture
 from forewarn_models.radiograph.raster import MAX_FILE_BYTES, Raster, RefusedImageError
-from forewarn_models.radiograph.tensor import to_released_tensor, to_tensor
+from forewarn_models.radiograph.tensor import centre_square, resize, to_released_tensor, to_tensor
 from forewarn_schemas.recipe import Preprocessing
 from forewarn_schemas.statuses import Reason
 
@@ -78,6 +80,16 @@ class Radiograph:
                 tensor = to_released_tensor(self._rasters[way], preprocessing.size, _is_picture(self.content))
             self._tensors[preprocessing] = tensor
         return self._tensors[preprocessing]
+
+
+def with_mask(content: bytes, mask: bytes, size: int) -> NDArray[np.uint16]:
+    """An image's tensor and, as a second channel, its mask cropped alike. Any pixel of the mask but black is inside."""
+    raster, drawn = _decode(content, Preprocessing().voi, None), np.asarray(Image.open(BytesIO(mask)).convert("L")) > 0
+    if drawn.shape != raster.words.shape:
+        raise RefusedImageError(Reason.CONTRADICTORY, "the mask's size is not the image's")
+    square, top, left = centre_square(raster)
+    inside = drawn[top : top + len(square), left : left + len(square)] * np.uint16(65535)
+    return np.stack([resize(square, size), resize(inside, size)], axis=2)
 
 
 def preprocess(content: bytes, preprocessing: Preprocessing) -> NDArray[np.uint16]:

@@ -18,11 +18,16 @@ _MIN_CONTENT = 0.05  # the share of the tensor that must differ from its commone
 
 
 def to_tensor(raster: Raster, size: int) -> NDArray[np.uint16]:
-    """The darkest pixel inside the border becomes 0 and the brightest 65,535, whatever the file's range was."""
+    return resize(centre_square(raster)[0], size)
+
+
+def centre_square(raster: Raster) -> tuple[NDArray[np.uint16], int, int]:
+    """With its first row and column in the image. Inside the border, the darkest becomes 0 and the brightest 65,535."""
     brightness = raster.brightness[: int(raster.words.max()) + 1]
     is_padding = np.isnan(brightness)
     levels, rank_of = np.unique(np.where(is_padding, -np.inf, brightness), return_inverse=True)
-    inside, darkest, brightest = _crop_borders(_look_up(raster.words, rank_of))
+    inside, darkest, corner = _crop_borders(_look_up(raster.words, rank_of))
+    brightest = int(inside.max())
     if darkest == 0 and is_padding.any() and brightest > 0:
         darkest = int(inside.min(where=inside > 0, initial=brightest))
     if darkest == brightest or min(inside.shape) < MIN_SIDE:
@@ -38,7 +43,7 @@ def to_tensor(raster: Raster, size: int) -> NDArray[np.uint16]:
     _, counts = np.unique(sample, return_counts=True)
     if len(counts) < _MIN_LEVELS or counts.max() > (1 - _MIN_CONTENT) * sample.size:
         raise RefusedImageError(Reason.FLAT, "the image is almost blank")
-    return resize(square, size)
+    return square, corner[0] + top, corner[1] + left
 
 
 def to_released_tensor(raster: Raster, size: int, from_zero: bool) -> NDArray[np.uint16]:
@@ -56,20 +61,22 @@ def _look_up(
     return np.asarray(cv2.LUT(words, np.pad(table.astype(np.uint16), (0, WORDS - len(table))), dst=out), np.uint16)
 
 
-def _crop_borders(ranks: NDArray[np.uint16]) -> tuple[NDArray[np.uint16], int, int]:
-    """Drop edge rows and columns that hold only the darkest level, and give the extremes of what is left.
+def _crop_borders(ranks: NDArray[np.uint16]) -> tuple[NDArray[np.uint16], int, tuple[int, int]]:
+    """Drop edge rows and columns that hold only the darkest level, and give what is left, its darkest and its corner.
 
     Padding ranks darkest of all.
     """
+    top = left = 0
     for _ in range(_MAX_BORDERS):
         darkest = int(ranks.min())
         if all(edge.max() > darkest for edge in (ranks[0], ranks[-1], ranks[:, 0], ranks[:, -1])):
-            return ranks, darkest, int(ranks.max())
+            return ranks, darkest, (top, left)
         rows, columns = (np.flatnonzero(ranks.max(axis=axis) > darkest) for axis in (1, 0))
         if len(rows) == 0:
             break
         ranks = ranks[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    return ranks, int(ranks.min()), int(ranks.max())
+        top, left = top + int(rows[0]), left + int(columns[0])
+    return ranks, int(ranks.min()), (top, left)
 
 
 def resize(tensor: NDArray[np.uint16], size: int) -> NDArray[np.uint16]:

@@ -9,7 +9,7 @@ from forewarn_models.statistics.estimate import Curve
 from forewarn_models.statistics.ranking import auc_and_precision
 
 # Neither part gets zero: an exam with no measurements has only its image to go on. Ties go to the most even blend.
-_WEIGHTS = sorted(np.arange(5, 96) / 100, key=lambda weight: abs(weight - 0.5))
+WEIGHTS = sorted(np.arange(5, 96) / 100, key=lambda weight: abs(weight - 0.5))
 
 
 def fit_calibration(scores: Floats, labels: Floats) -> Calibration:
@@ -38,12 +38,15 @@ def merit(predictions: Floats, labels: Floats) -> float:
     return float(np.mean(figures)) if figures else 0
 
 
-def fit_fusion(image: Floats | None, clinical: Floats, labels: Floats) -> tuple[Fusion, Curve]:
+def fit_fusion(
+    image: Floats | None, clinical: Floats, labels: Floats, joint: Floats | None = None
+) -> tuple[Fusion, Curve]:
     """The weight of the greatest merit, and the merit of every weight. `clinical` is NaN where nothing was measured."""
-    weights, image = ([0.0], np.zeros(len(labels))) if image is None else (_WEIGHTS, image)
+    weights, image = ([0.0], np.zeros(len(labels))) if image is None else (WEIGHTS, image)
     known = ~np.isnan(labels)
     image, clinical, labels = image[known], clinical[known], labels[known]
     imputed = np.isnan(clinical)
+    joint = None if imputed.all() else joint
     mean = float(labels.mean() if imputed.all() else clinical[~imputed].mean())
     clinical = np.where(imputed, mean, clinical)
     merits = {w: merit(blend(w, image, clinical)[:, None], labels[:, None]) for w in sorted({0, *weights, 1})}
@@ -54,5 +57,6 @@ def fit_fusion(image: Floats | None, clinical: Floats, labels: Floats) -> tuple[
         calibration=fit_calibration(blend(weight, image, clinical), labels),
         imputed_calibration=fit_calibration(blend(weight, image, mean), labels),
         clinical_calibration=fit_calibration(clinical, labels),
+        joint_calibration=None if joint is None else fit_calibration(joint[known][~imputed], labels[~imputed]),
     )
     return fusion, Curve.of(*np.array(list(merits.items())).T)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import lightgbm
 import numpy as np
-from scipy.special import ndtr
 from sklearn.linear_model import LogisticRegression
 
 from forewarn_models.bundle import Trial
@@ -15,12 +14,13 @@ from forewarn_models.fusion import Floats
 from forewarn_models.statistics.estimate import Integers
 from forewarn_models.training.calibration import merit
 from forewarn_models.training.exams import ClinicalRows
+from forewarn_models.training.inputs import IMPUTATIONS, imputed, median, normal_scores
+from forewarn_models.training.perceptron import fit_layers
 from forewarn_models.training.search import select
-from forewarn_schemas.recipe import Boosting, Recipe
+from forewarn_schemas.parts import Boosting, Perceptron
+from forewarn_schemas.recipe import Recipe
 
 _HIDDEN_SHARE = 0.3
-_IMPUTATIONS = 3
-_KNOT_SCORES = np.linspace(-2.25, 2.25, 10)
 _RIDGE = 33  # a prior of about 0.17 in log-odds per standard deviation
 _SPEC = "clinical.json"
 
@@ -35,22 +35,13 @@ def _with_hidden(matrix: Floats, names: Sequence[str], rng: np.random.Generator)
     return [matrix, np.where(hidden[:, variable_of], np.nan, matrix)], [1, 0.25]
 
 
-def _imputed(matrix: Floats, rng: np.random.Generator) -> Floats:
-    """Gaps get other rows' values at random. A tree could recognise any constant, and so learn from what is missing."""
-    filled = np.nan_to_num(matrix)
-    for column, gaps in zip(filled.T, np.isnan(matrix).T, strict=True):
-        if not gaps.all():
-            column[gaps] = rng.choice(column[~gaps], gaps.sum())
-    return filled
-
-
 def train_booster(matrix: Floats, labels: Floats, names: Sequence[str], spec: Boosting, seed: int) -> lightgbm.Booster:
     known, rng = ~np.isnan(labels), np.random.default_rng(seed)
     matrix, labels = matrix[known], labels[known]
     if spec.missing == "learn":
         copies, weights = _with_hidden(matrix, names, rng)
     else:
-        copies, weights = [_imputed(matrix, rng) for _ in range(_IMPUTATIONS)], [1 / _IMPUTATIONS] * _IMPUTATIONS
+        copies, weights = [imputed(matrix, rng) for _ in range(IMPUTATIONS)], [1 / IMPUTATIONS] * IMPUTATIONS
     dataset = lightgbm.Dataset(
         np.concatenate(copies),
         np.tile(labels, len(copies)),
@@ -73,21 +64,11 @@ def train_booster(matrix: Floats, labels: Floats, names: Sequence[str], spec: Bo
     return lightgbm.train(parameters, dataset, spec.trees)
 
 
-def _normal_scores(column: Floats) -> tuple[Floats, Floats]:
-    """Knots at a feature's quantiles, each with its normal score, so that no outlier has leverage."""
-    values = column[~np.isnan(column)] if not np.isnan(column).all() else np.zeros(1)
-    if len(levels := np.unique(values)) <= 3:
-        return levels, (levels - values.mean()) / max(values.std(), 0.3)
-    quantiles = [float(f"{value:.4g}") for value in np.quantile(values, ndtr(_KNOT_SCORES))]
-    knots, place = np.unique(quantiles, return_inverse=True)
-    return knots, np.bincount(place, _KNOT_SCORES) / np.bincount(place)
-
-
 def _logistic(matrix: Floats, labels: Floats, shapes: Sequence[tuple[Floats, Floats]], seed: int) -> Additive:
     known, rng = ~np.isnan(labels), np.random.default_rng(seed)
-    rows = np.concatenate([_imputed(matrix[known], rng) for _ in range(_IMPUTATIONS)])
+    rows = np.concatenate([imputed(matrix[known], rng) for _ in range(IMPUTATIONS)])
     design = np.stack([np.interp(column, *shape) for column, shape in zip(rows.T, shapes, strict=True)], axis=1)
-    fit = LogisticRegression(alpha=_RIDGE * _IMPUTATIONS).fit(design, np.tile(labels[known], _IMPUTATIONS))
+    fit = LogisticRegression(alpha=_RIDGE * IMPUTATIONS).fit(design, np.tile(labels[known], IMPUTATIONS))
     return Additive(
         intercept=fit.intercept_.item(),
         knots=tuple(tuple(knots) for knots, _ in shapes),
@@ -102,25 +83,34 @@ class ClinicalTrainer:
         self._recipe, self._names, self._rows = recipe, names, rows
         self._targets = [target.name for target in recipe.targets]
         self._fill, self._shapes = {}, []
-        if recipe.gbm.missing == "impute":
+        if isinstance(recipe.clinical, Boosting) and recipe.clinical.missing == "impute":
             for name, column in zip(names, rows.features.T, strict=True):
-                self._fill[name] = 0.0 if np.isnan(column).all() else float(f"{np.nanmedian(column):.4g}")
-                self._shapes.append(_normal_scores(column))
+                self._fill[name] = median(column)
+                self._shapes.append(normal_scores(column))
 
-    def member(self, spec: Boosting, fitted: Integers, home: Path, run: int) -> ClinicalModels:
+    def member(self, spec: Boosting | Perceptron, fitted: Integers, home: Path, run: int) -> ClinicalModels:
         matrix, seed, logistic = self._rows.features[fitted], self._recipe.seed + run, {}
         for target, labels in zip(self._targets, self._rows.labels[fitted].T, strict=True):
+            if isinstance(spec, Perceptron):
+                rows = ClinicalRows(self._rows.patients[fitted], matrix, labels[:, None])
+                fit_layers(rows, matrix[:, :0], spec, seed).save(home / gbm_file(target, 0, True))
+                continue
             train_booster(matrix, labels, self._names, spec, seed).save_model(home / gbm_file(target, 0))
             if spec.logistic_share:
                 logistic[target] = _logistic(matrix, labels, self._shapes, seed)
-        own = Clinical(fill=self._fill, logistic=logistic, logistic_share=spec.logistic_share)
+        share = spec.logistic_share if isinstance(spec, Boosting) else 0
+        own = Clinical(
+            perceptrons=isinstance(spec, Perceptron), fill=self._fill, logistic=logistic, logistic_share=share
+        )
         (home / _SPEC).write_text(own.model_dump_json())
         return ClinicalModels(home, own, self._names, self._targets)
 
     def gather(self, members: Sequence[Path], folder: Path) -> Clinical:
         for number, home in enumerate(members):
             for target in self._targets:
-                shutil.copyfile(home / gbm_file(target, 0), folder / gbm_file(target, number))
+                shutil.copyfile(
+                    *(place / gbm_file(target, n, bool(self._recipe.mlp)) for place, n in ((home, 0), (folder, number)))
+                )
         specs, logistic = [Clinical.model_validate_json((home / _SPEC).read_bytes()) for home in members], {}
         for target, first in specs[0].logistic.items():
             fits = [spec.logistic[target] for spec in specs]
@@ -134,13 +124,15 @@ class ClinicalTrainer:
     ) -> tuple[Clinical, tuple[Trial, ...]]:
         search = self._recipe.search
 
-        def attempt(spec: Boosting, fitted: Integers, held: Integers, home: Path, run: int) -> float | None:
+        def attempt(
+            spec: Boosting | Perceptron, fitted: Integers, held: Integers, home: Path, run: int
+        ) -> float | None:
             predictions = self.member(spec, fitted, home, run).predict(self._rows.features[held])
             report(run + 1, search.configurations * search.splits or 1)
             measured = ~np.isnan(predictions[:, 0])
             return merit(predictions[measured], self._rows.labels[held][measured])
 
-        members, trials = select(self._recipe.gbm, self._recipe, self._rows, work, attempt)
+        members, trials = select(self._recipe.clinical, self._recipe, self._rows, work, attempt)
         return self.gather(members, folder), trials
 
     def cross_fit(
@@ -150,7 +142,7 @@ class ClinicalTrainer:
         unseen, homes = np.empty(self._rows.labels.shape), [work / str(fold) for fold in range(folds.max() + 1)]
         for fold, home in enumerate(homes):
             home.mkdir(parents=True, exist_ok=True)
-            models = self.member(self._recipe.gbm, np.flatnonzero(folds != fold), home, fold)
+            models = self.member(self._recipe.clinical, np.flatnonzero(folds != fold), home, fold)
             unseen[folds == fold] = models.predict(self._rows.features[folds == fold])
             report(fold + 1, len(homes))
         return self.gather(homes, folder), unseen

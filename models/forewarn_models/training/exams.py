@@ -29,9 +29,14 @@ class Exams(ClinicalRows):
     tensors: list[list[Path]]
     halved: list[list[Path]]  # the same with JPEG 2000 decoded at half size; empty where that changes nothing
     curve_labels: Floats
+    image_labels: Floats  # what the image network learns in place of `labels`
+    is_exam: NDArray[np.bool_]  # and not a later rescoring of one
 
     def rows(self, part: Part) -> NDArray[np.intp]:
         return np.flatnonzero(self.parts == part)
+
+    def imaged(self, part: Part) -> Exams:
+        return self[np.flatnonzero((self.parts == part) & self.is_exam)]
 
     def __getitem__(self, rows: NDArray[np.intp]) -> Exams:
         def chosen(every: Any) -> Any:
@@ -41,7 +46,7 @@ class Exams(ClinicalRows):
 
     def images(self, network: str) -> tuple[list[Path], Floats]:
         """Every image, with its exam's labels for one network."""
-        labels = self.curve_labels if network == "drc" else self.labels
+        labels = self.curve_labels if network == "drc" else self.image_labels
         return [path for paths in self.tensors for path in paths], np.repeat(
             labels, list(map(len, self.tensors)), axis=0
         )

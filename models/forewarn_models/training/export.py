@@ -38,12 +38,12 @@ class _ServedPlain(nn.Module):
         super().__init__()
         self.plain = plain
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logits, pooled = self.plain.maps(image)
-        return logits.sigmoid(), pooled, logits.mean(dim=(2, 3)).sigmoid()
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        logits, pooled, last = self.plain.maps(image)
+        return logits.sigmoid(), pooled, logits.mean(dim=(2, 3)).sigmoid(), last
 
 
-def _graph(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) -> onnx.ModelProto:
+def to_graph(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str]) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -63,14 +63,14 @@ def plain_graphs(model: Model) -> list[onnx.ModelProto]:
     spec = model.spec
     image = {"image": torch.zeros(1, 1, spec.size, spec.size)}
     if isinstance(model, Plain):
-        return [_graph(_ServedPlain(model), image, ["saliency", "pooled", "outputs"])]
+        return [to_graph(_ServedPlain(model), image, ["saliency", "pooled", "outputs", "features"])]
     patches = {
         "patches": torch.zeros(1, spec.patches, spec.patch_size, spec.patch_size),
         "pooled": torch.zeros(1, model.global_module.width),
     }
     return [
-        _graph(model.global_module, image, ["saliency", "pooled"]),
-        _graph(_ServedLocal(model.local_module), patches, ["outputs", "attention"]),
+        to_graph(model.global_module, image, ["saliency", "pooled"]),
+        to_graph(_ServedLocal(model.local_module), patches, ["outputs", "attention"]),
     ]
 
 
@@ -108,6 +108,8 @@ def check_export(model: Model, served: ServedNetwork, tensors: Iterable[NDArray[
             (reading.attention, expected.attention),
         )
         gaps += [np.abs(got - want[0].numpy()).max(initial=0) for got, want in pairs]
+        if expected.features is not None and reading.features is not None:  # which have no natural scale
+            gaps.append(np.abs(reading.features - expected.features[0].numpy()).max() / max(1, reading.features.max()))
     gap = float(np.max(gaps))
     if not gap <= TOLERANCE:
         raise TrainingError(f"The exported network differs from PyTorch by {gap:.2g}, over the limit of {TOLERANCE}.")

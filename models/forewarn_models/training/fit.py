@@ -15,8 +15,9 @@ from forewarn_models.fusion import Floats
 from forewarn_models.statistics.estimate import Integers
 from forewarn_models.training.clinical import ClinicalTrainer
 from forewarn_models.training.exams import ClinicalRows, Exams
+from forewarn_models.training.heads import beeswarm, fit_heads
 from forewarn_models.training.held_out import Scores, conclude
-from forewarn_models.training.readings import served_readings
+from forewarn_models.training.readings import Gatekeeper
 from forewarn_models.training.split import deal
 from forewarn_schemas.statuses import Part
 
@@ -39,7 +40,7 @@ def _fingerprint(draft: Manifest, exams: Exams, clinical: ClinicalRows) -> str:
     content = hashlib.sha256(recipe.model_dump_json(exclude={"search": {"configurations"}}).encode())
     content.update(repr([bool(recipe.search.configurations), rows.patients.tolist()]).encode())
     content.update(repr([path.name for path in rows.images("gmic")[0]]).encode())
-    for array in (rows.labels, rows.curve_labels, clinical.features, clinical.labels):
+    for array in (rows.labels, rows.curve_labels, rows.image_labels, clinical.features, clinical.labels):
         content.update(np.nan_to_num(array, nan=-1e300).tobytes())
     return content.hexdigest()[:16]
 
@@ -50,10 +51,17 @@ def fit_parts(
     """`draft` has the recipe, features and scope. `clinical` holds development patients only."""
     recipe, work = draft.recipe, work / _fingerprint(draft, exams, clinical)
     members, search, differences = {}, {}, [0.0]
+    seen = exams
+    if recipe.lungs:
+        from forewarn_models.training.lungs import fit_lungs
+
+        seen, how, difference = fit_lungs(recipe.lungs, recipe.seed, exams, folder, work, progress)
+        draft = draft.model_copy(update={"provenance": draft.provenance | {"Lung masks": how}})
+        differences.append(difference)
     for name in recipe.networks:
         from forewarn_models.training.networks import fit_network  # PyTorch takes long to load
 
-        members[name], search[name], difference = fit_network(name, recipe, exams, folder, work, progress)
+        members[name], search[name], difference = fit_network(name, recipe, seen, folder, work, progress)
         differences.append(difference)
 
     trainer, report = (
@@ -75,6 +83,8 @@ def fit_parts(
         }
     )
 
+    if recipe.joint or recipe.forest:
+        manifest = fit_heads(folder, manifest, exams, progress)
     return served(folder, manifest, exams, progress, unseen, folds)
 
 
@@ -89,14 +99,17 @@ def served(
     """Fusion is fitted on what will be served, not on PyTorch's outputs. `unseen` are cross-fitted clinical outputs."""
     recipe, ensemble = draft.recipe, Ensemble(folder, draft, 1)
     outputs = ensemble.clinical.predict(exams.features) if unseen is None else unseen
-    manifest, readings = served_readings(folder, draft, exams, outputs, progress) if recipe.networks else (draft, {})
-    manifest, scores = conclude(
-        manifest, exams, {name: found.outputs for name, found in readings.items()}, outputs, folds
+    manifest, readings = (
+        Gatekeeper(folder, draft, exams, outputs, progress).served() if recipe.networks else (draft, {})
     )
+    images = {name: found.outputs for name, found in readings.items()}
+    manifest, scores = conclude(manifest, exams, ensemble.heads(images, exams.features), outputs, folds)
+    if recipe.joint:
+        manifest = manifest.model_copy(update={"beeswarm": beeswarm(ensemble, images["gmic"], exams)})
     pooled = readings["gmic"].pooled if readings else [None] * len(outputs)
 
     described = exams.features[exams.parts != Part.TEST]
-    explained = described[:: len(described) // _EXPLAINED_ROWS + 1]
+    explained = described[:: len(described) // (_EXPLAINED_ROWS // (10 if recipe.mlp else 1)) + 1]
     importance = {
         t.name: np.abs(ensemble.clinical.contributions(explained, t.name)[:, :-1]).mean(axis=0) for t in recipe.targets
     }

@@ -1,6 +1,7 @@
 """The globally-aware multiple instance classifier (GMIC) of Shamout et al. (2021), its baseline, and their losses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import timm
@@ -10,12 +11,12 @@ from torch.nn import functional
 
 from forewarn_models.patches import locate_patches
 from forewarn_schemas.errors import ConfigError
-from forewarn_schemas.recipe import STRIDE, Network
+from forewarn_schemas.parts import STRIDE, Network
 
 ATTENTION_WIDTH = 128
 
 
-def _backbone(name: str, pretrained: bool) -> tuple[nn.Module, int]:
+def _backbone(name: str, pretrained: bool, any_stride: bool = False) -> tuple[nn.Module, int]:
     """A one-channel trunk and its width. timm sums the stem's colour filters, which equals repeating the image."""
     if not timm.is_model(name):
         raise ConfigError(f"timm has no backbone called {name}.")
@@ -27,8 +28,8 @@ def _backbone(name: str, pretrained: bool) -> tuple[nn.Module, int]:
             "from a machine that reaches it, or set `start` in the recipe."
         ) from error
     with torch.no_grad():
-        _, width, cells, _ = trunk.eval()(torch.zeros(1, 1, 2 * STRIDE, 2 * STRIDE)).shape
-    if cells != 2:
+        _, width, cells, _ = trunk.eval()(torch.zeros(1, 1, 3 * STRIDE, 3 * STRIDE)).shape
+    if cells != 3 and not any_stride:
         raise ConfigError(f"Backbone {name} does not have a stride of {STRIDE}.")
     return trunk.train(), width
 
@@ -72,6 +73,7 @@ class Outputs(NamedTuple):
     global_probability: Tensor | None
     saliency: Tensor
     attention: Tensor
+    features: Tensor | None = None  # a plain network's last
 
 
 class Gmic(nn.Module):
@@ -100,23 +102,28 @@ class Gmic(nn.Module):
 
 
 class Plain(nn.Module):
-    """A trunk, mean pooling and a linear layer. Its saliency is the class activation map."""
+    """A trunk, mean pooling, perhaps a hidden layer, and a linear one. Its saliency is the class activation map."""
 
     def __init__(self, spec: Network, outputs: int, *, pretrained: bool = False) -> None:
         super().__init__()
         self.spec = spec
-        self.trunk, width = _backbone(spec.global_backbone, pretrained)
-        self.classifier = nn.Conv2d(width, outputs, 1)
+        self.trunk, width = _backbone(spec.global_backbone, pretrained, any_stride=True)
+        self.hidden = nn.Conv2d(width, spec.hidden, 1) if spec.hidden else None
+        self.width = spec.hidden or width
+        self.classifier = nn.Conv2d(self.width, outputs, 1)
         self.trunks = [self.trunk]
 
-    def maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits per cell, and max-pooled features."""
-        features = self.trunk(images)
-        return self.classifier(features).float(), features.amax(dim=(2, 3))
+    def maps(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits per cell, the trunk's max-pooled features, and the last features."""
+        cells = features = self.trunk(images)
+        if self.hidden:  # the ReLU of the mean, shared out over the cells
+            cells = self.hidden(features)
+            cells = cells * (cells.mean(dim=(2, 3), keepdim=True) > 0)
+        return self.classifier(cells).float(), features.amax(dim=(2, 3)), cells.mean(dim=(2, 3)).float()
 
     def forward(self, images: Tensor, corners: Tensor | None = None) -> Outputs:
-        logits, _ = self.maps(images)
-        return Outputs(logits.mean(dim=(2, 3)), None, None, logits.sigmoid(), images.new_empty((len(images), 0)))
+        logits, _, last = self.maps(images)
+        return Outputs(logits.mean(dim=(2, 3)), None, None, logits.sigmoid(), images.new_empty((len(images), 0)), last)
 
 
 Model = Gmic | Plain
@@ -155,6 +162,20 @@ def curve_loss(outputs: Outputs, labels: Tensor, l1_weight: float) -> Tensor:
     events = labels.nan_to_num()
     already = events.cumsum(dim=1) - events > 0
     return _per_output_loss(outputs, labels.masked_fill(already, torch.nan), l1_weight).sum(dim=1).mean()
+
+
+class JointLoss(nn.Module):
+    """Adds the loss of a network on the image's features and the variables, which follow the labels in each row."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int], targets: int) -> None:
+        super().__init__()
+        layers = [part for a, b in pairwise([inputs, *hidden, targets]) for part in (nn.ReLU(), nn.Linear(a, b))]
+        self.layers, self.targets = nn.Sequential(*layers[1:]), targets
+
+    def forward(self, outputs: Outputs, rows: Tensor, l1_weight: float) -> Tensor:
+        assert outputs.features is not None
+        labels, logits = rows[:, : self.targets], self.layers(torch.cat([outputs.features, rows[:, self.targets :]], 1))
+        return window_loss(outputs, labels, l1_weight) + window_loss(outputs._replace(fusion_logits=logits), labels, 0)
 
 
 Loss = Callable[[Outputs, Tensor, float], Tensor]

@@ -8,6 +8,7 @@ import numpy as np
 from forewarn_models.bundle import HeldOut, Manifest, PartSize
 from forewarn_models.ensemble import fuse, output_names
 from forewarn_models.fusion import Floats
+from forewarn_models.heads import JOINT
 from forewarn_models.statistics.bootstrap import Sample
 from forewarn_models.statistics.calibration import calibration
 from forewarn_models.statistics.estimate import MIN_EVENTS, Flags, Integers
@@ -25,10 +26,15 @@ def with_fusion(
     manifest: Manifest, images: Mapping[str, Floats], clinical: Floats, labels: Floats, rows: Flags
 ) -> Manifest:
     fits = {
-        target.name: fit_fusion(images["gmic"][rows, i] if images else None, clinical[rows, i], labels[rows, i])
+        target.name: fit_fusion(
+            images["gmic"][rows, i] if images else None,
+            clinical[rows, i],
+            labels[rows, i],
+            images[JOINT][rows, i] if JOINT in images else None,
+        )
         for i, target in enumerate(manifest.recipe.targets)
     }
-    curves = {name: curve for name, (_, curve) in fits.items() if images}
+    curves = {name: curve for name, (_, curve) in fits.items() if images and JOINT not in images}
     return manifest.model_copy(
         update={"fusion": {name: fit for name, (fit, _) in fits.items()}, "blend_curves": curves}
     )
@@ -59,7 +65,7 @@ def conclude(
 
     in_settings = tested & np.isin(exams.settings, recipe.split.test_settings)
     cells = (len(set(exams.patients[in_settings & (y == value)])) for y in exams.labels.T for value in (0, 1))
-    narrowed = min(cells) >= max(MIN_EVENTS, recipe.split.min_events)
+    narrowed = not recipe.rescoring and min(cells) >= max(MIN_EVENTS, recipe.split.min_events)
     months = exams.times[(exams.parts != Part.TEST) & ~np.isnat(exams.times)].astype("datetime64[M]")
     found = {
         "calibrated": True,
@@ -89,7 +95,7 @@ def _with_figures(manifest: Manifest, exams: Exams, scores: Scores, tested: Flag
             calibration=calibration(sample, parts["risk"], events),
             evidence=evidence(sample.patients, parts["risk"], events),
         )
-        if target == recipe.main_target and recipe.drc:
+        if target == recipe.main_target and recipe.curve_targets:
             groups = {"all": events | ~events, "with_event": events, "without_event": ~events}
             curves = {
                 group: [float(scores[time.name][rows[members]].mean()) for time in recipe.curve_targets]

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from forewarn_models.bundle import Trial
+from forewarn_models.ensemble import part_title
 from forewarn_models.fusion import Floats, risk_curve
 from forewarn_models.radiograph.augmentation import views
 from forewarn_models.radiograph.tensor import network_input
@@ -16,11 +17,13 @@ from forewarn_models.training.calibration import merit
 from forewarn_models.training.exams import Exams
 from forewarn_models.training.export import check_export, export_network
 from forewarn_models.training.gate import MIN_EXAMS
-from forewarn_models.training.gmic import Loss, Model, curve_loss, window_loss
+from forewarn_models.training.gmic import JointLoss, Loss, Model, curve_loss, window_loss
 from forewarn_models.training.loop import DivergedError, predict, train_network
+from forewarn_models.training.perceptron import standardised
 from forewarn_models.training.search import select
 from forewarn_models.training.weights import build, read_checkpoint, write_checkpoint
-from forewarn_schemas.recipe import Augmentation, Network, Recipe
+from forewarn_schemas.parts import Network
+from forewarn_schemas.recipe import Augmentation, Recipe
 from forewarn_schemas.statuses import Part
 
 Progress = Callable[[str, int, int], None]
@@ -39,7 +42,7 @@ def seeded_training(
 ) -> Model:
     rng = np.random.default_rng([recipe.seed, run])
     torch.manual_seed(int(rng.integers(2**31)))
-    model = build(spec, labels.shape[1], spec.start)
+    model = build(spec, loss.targets if isinstance(loss, JointLoss) else labels.shape[1], spec.start)
     train_network(model, loss, tensors, labels, recipe.augmentation, rng, report)
     return model
 
@@ -47,7 +50,15 @@ def seeded_training(
 def trained(
     name: str, spec: Network, recipe: Recipe, exams: Exams, run: int, report: Callable[[int, int], None]
 ) -> Model:
-    return seeded_training(spec, curve_loss if name == "drc" else window_loss, *exams.images(name), recipe, run, report)
+    tensors, labels = exams.images(name)
+    if not (recipe.joint and recipe.joint.together):
+        return seeded_training(spec, curve_loss if name == "drc" else window_loss, tensors, labels, recipe, run, report)
+    torch.manual_seed(recipe.seed + run)
+    variables = np.repeat(
+        standardised(exams.features, np.random.default_rng(run)), list(map(len, exams.tensors)), axis=0
+    )
+    loss = JointLoss(build(spec, 1).width + variables.shape[1], recipe.joint.hidden, labels.shape[1])
+    return seeded_training(spec, loss, tensors, np.hstack([labels, variables]), recipe, run, report)
 
 
 def exam_predictions(name: str, model: Model, exams: Exams) -> Floats:
@@ -61,17 +72,17 @@ def fit_network(
     name: str, recipe: Recipe, exams: Exams, folder: Path, work: Path, progress: Progress
 ) -> tuple[int, tuple[Trial, ...], float]:
     """How many members were exported to `folder`, the search, and the greatest difference of ONNX from PyTorch."""
-    development, spec = exams[exams.rows(Part.DEVELOPMENT)], recipe.networks[name]
+    development, spec = exams.imaged(Part.DEVELOPMENT), recipe.networks[name]
     runs = recipe.search.configurations * recipe.search.splits or 1
 
     def attempt(tried: Network, fitted: Integers, held: Integers, home: Path, run: int) -> float | None:
         def report(done: int, total: int) -> None:
-            progress(f"Training {name.upper()}", run * total + done, runs * total)
+            progress(f"Training {part_title(recipe, name)}", run * total + done, runs * total)
 
         try:
             model, unseen = trained(name, tried, recipe, development[fitted], run, report), development[held]
             write_checkpoint(model, home / _WEIGHTS)
-            labels = unseen.curve_labels if name == "drc" else unseen.labels
+            labels = unseen.curve_labels if name == "drc" else unseen.image_labels
             return merit(exam_predictions(name, model, unseen), labels) if len(held) else None
         except DivergedError:
             if not len(held):
@@ -84,7 +95,7 @@ def fit_network(
         model = build(spec, development.images(name)[1].shape[1]).eval()
         model.load_state_dict(read_checkpoint(home / _WEIGHTS))
         differences.append(export_member(model, name, number, recipe, exams, folder))
-        progress(f"Exporting {name.upper()}", number + 1, len(members))
+        progress(f"Exporting {part_title(recipe, name)}", number + 1, len(members))
     return len(members), trials, max(differences)
 
 
@@ -96,8 +107,8 @@ def typical_images(tensors: Sequence[Path], size: int, augmentation: Augmentatio
 
 def export_member(model: Model, name: str, number: int, recipe: Recipe, exams: Exams, folder: Path) -> float:
     """In int8 too, if the gate could pass it. Gives the greatest difference of ONNX from PyTorch."""
-    held = exams.rows(Part.CALIBRATION)
-    tensors, _ = exams[exams.rows(Part.DEVELOPMENT)].images(name)
+    held = np.flatnonzero((exams.parts == Part.CALIBRATION) & exams.is_exam)
+    tensors, _ = exams.imaged(Part.DEVELOPMENT).images(name)
     is_tried = recipe.precision != "float32" and len(held) >= MIN_EXAMS
     served = export_network(
         model, folder, name, number, typical_images(tensors, model.spec.size, recipe.augmentation) if is_tried else ()

@@ -16,7 +16,8 @@ from forewarn_models.radiograph.likeness import Scope
 from forewarn_models.training.export import check_export, export_network
 from forewarn_models.training.weights import Weights, build, load_into, read_checkpoint
 from forewarn_schemas.errors import ConfigError
-from forewarn_schemas.recipe import DEFAULT_RECIPE, RANDOM, load_recipe
+from forewarn_schemas.parts import RANDOM
+from forewarn_schemas.recipe import DEFAULT_RECIPE, load_recipe
 from forewarn_schemas.variables import DICTIONARY, Kind, names_of
 
 NOTICE = "UNCALIBRATED: imported outputs are not probabilities until `forewarn recalibrate` has run"

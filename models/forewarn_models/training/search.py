@@ -13,7 +13,8 @@ from forewarn_models.training.exams import ClinicalRows
 from forewarn_models.training.split import deal
 from forewarn_schemas.documents import validated
 from forewarn_schemas.errors import TrainingError
-from forewarn_schemas.recipe import Boosting, Network, Range, Recipe
+from forewarn_schemas.parts import Boosting, Network, Perceptron, Range
+from forewarn_schemas.recipe import Recipe
 
 # Train on some rows, save the model in a folder, and return its merit on other rows. The arguments are the
 # configuration, both sets of rows, the folder, and the number of the run.
@@ -21,7 +22,7 @@ type Attempt[Spec] = Callable[[Spec, Integers, Integers, Path, int], float | Non
 _MERIT = "merit.json"
 
 
-def _draw(spec: Network | Boosting, rng: np.random.Generator) -> dict[str, float]:
+def _draw(spec: Network | Boosting | Perceptron, rng: np.random.Generator) -> dict[str, float]:
     values = {}
     for name, span in sorted(spec.ranges.items()):
         whole = isinstance(getattr(spec, name), int) and name in ("trees", "leaves")
@@ -35,7 +36,7 @@ def _draw(spec: Network | Boosting, rng: np.random.Generator) -> dict[str, float
     return values
 
 
-def select[Spec: (Network, Boosting)](
+def select[Spec: (Network, Boosting | Perceptron)](
     spec: Spec, recipe: Recipe, rows: ClinicalRows, work: Path, attempt: Attempt[Spec]
 ) -> tuple[list[Path], tuple[Trial, ...]]:
     """The members' folders, and the search's record. `rows` are development patients'. Finished runs are not redone."""
@@ -58,6 +59,9 @@ def select[Spec: (Network, Boosting)](
     # Every configuration meets the same splits, so that their merits differ by configuration and not by luck.
     shares = {False: 1 - search.validation, True: search.validation}
     splits = [np.array(deal(rows.patients, rows.labels, shares, (recipe.seed, j))) for j in range(search.splits)]
+    if search.folds:
+        dealt = deal(rows.patients, rows.labels, dict.fromkeys(range(search.splits), 1 / search.splits), recipe.seed)
+        splits = [np.array(dealt) == fold for fold in range(search.splits)]
     trials: list[Trial] = []
     for number in range(search.configurations):
         values = _draw(spec, np.random.default_rng([recipe.seed, number]))

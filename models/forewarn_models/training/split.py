@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forewarn_models.fusion import Floats
+from forewarn_models.statistics.estimate import Flags
+from forewarn_models.training.exams import ClinicalRows
 from forewarn_schemas.errors import TrainingError
 from forewarn_schemas.recipe import Recipe
 from forewarn_schemas.statuses import Part
@@ -31,29 +33,54 @@ def deal[Hand](patients: Names, labels: Floats, shares: Mapping[Hand, float], se
     return [hand_of[patient] for patient in patients.tolist()]
 
 
-def split_patients(patients: Names, labels: Floats, times: NDArray[np.datetime64], recipe: Recipe) -> Names:
+def split_patients(
+    rows: ClinicalRows, times: NDArray[np.datetime64], sites: Names, extra: Flags, recipe: Recipe
+) -> Names:
     """Each exam's part, or `TrainingError` if a part has too few events.
 
-    By time, the test patients are the last to arrive. Others' exams from then on get no part: "".
+    `extra` rows are of the training population alone, and go to development. An exam that would tell of the test
+    period or the test site gets no part: "".
     """
-    split = recipe.split
+    split, patients = recipe.split, rows.patients
     shares = {Part.TEST: split.test, Part.CALIBRATION: split.calibration}
-    shares[Part.DEVELOPMENT] = 1 - sum(shares.values())
-    parts = np.full(len(patients), Part.DEVELOPMENT.value)
-    if split.by == "time" and len(patients):
-        if np.isnat(times).any():
-            raise TrainingError(f"A split by time needs each row's time, in a column `{recipe.table.time}`.")
-        order = np.argsort(times, kind="stable")
-        _, first, patient = np.unique(patients[order], return_index=True, return_inverse=True)
-        arrivals = times[order][first]
-        cut = np.sort(arrivals)[int(len(arrivals) * (1 - split.test))]
-        parts[order] = np.where(arrivals[patient] >= cut, Part.TEST.value, "")
-        others = {part: share / (1 - split.test) for part, share in shares.items() if part is not Part.TEST}
-        parts[times < cut] = deal(patients[times < cut], labels[times < cut], others, recipe.seed)
-    elif not split.folds:
-        parts[:] = deal(patients, labels, shares, recipe.seed)
-    check_events(patients, parts, labels, recipe, [Part.DEVELOPMENT] if split.folds else list(Part))
+    shares[Part.DEVELOPMENT] = max(0, 1 - sum(shares.values()))
+    parts, dealt = np.full(len(patients), Part.DEVELOPMENT.value), ~extra
+    if split.by != "random" and dealt.any():
+        tested, apart = (
+            _last_to_arrive(patients, times, ~extra, recipe)
+            if split.by == "time"
+            else _at_site(patients, sites, recipe)
+        )
+        parts[apart], parts[tested & ~extra] = "", Part.TEST.value
+        shares = {part: share / (1 - split.test) for part, share in shares.items() if part is not Part.TEST}
+        dealt &= ~apart
+    if not split.folds:
+        parts[dealt] = deal(patients[dealt], rows.labels[dealt], shares, recipe.seed)
+    check_events(patients, parts, rows.labels, recipe, [Part.DEVELOPMENT] if split.folds else list(Part))
     return parts
+
+
+def _last_to_arrive(
+    patients: Names, times: NDArray[np.datetime64], served: Flags, recipe: Recipe
+) -> tuple[Flags, Flags]:
+    """The test exams, and all of the test period."""
+    if np.isnat(times).any():
+        raise TrainingError(f"A split by time needs each row's time, in a column `{recipe.table.time}`.")
+    order = np.argsort(times, kind="stable")
+    names, first = np.unique(patients[order], return_index=True)
+    arrivals = times[order][first]
+    own = np.sort(arrivals[served[order][first]])
+    cut = own[int(len(own) * (1 - recipe.split.test))]
+    return np.isin(patients, names[arrivals >= cut]), times >= cut
+
+
+def _at_site(patients: Names, sites: Names, recipe: Recipe) -> tuple[Flags, Flags]:
+    """The test site's exams, and all of its patients'."""
+    there = np.char.lower(sites) == str(recipe.split.test_site).lower()
+    if not there.any():
+        named = ", ".join(sorted(set(sites) - {""})[:20]) or "none, since no table has a column `site`"
+        raise TrainingError(f"No exam is from the site {recipe.split.test_site}. The sites are {named}.")
+    return there, np.isin(patients, patients[there])
 
 
 def check_events(patients: Names, parts: Names, labels: Floats, recipe: Recipe, wanted: list[Part]) -> None:

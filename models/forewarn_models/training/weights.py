@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from forewarn_models.training.gmic import Gmic, Model, Plain
 from forewarn_schemas.errors import ConfigError
-from forewarn_schemas.recipe import IMAGENET, RANDOM, Network
+from forewarn_schemas.parts import IMAGENET, RANDOM, Network
 
 Weights = dict[str, Tensor]
 # Names in the paper's released checkpoints, and ours.
