@@ -86,7 +86,11 @@ def test_a_report_before_the_faults_is_quiet_and_an_open_alert_is_raised_once(ho
 def test_a_dead_feed_a_broken_table_and_an_empty_window_each_give_a_report(hospital):
     settings, today = hospital
     rows = pl.read_csv(settings.warehouse / "observations.csv", infer_schema=False)
-    is_lab = pl.col("unit").is_in(["g/dL", "U/L", "mg/dL", "ng/mL FEU", "10*3/uL", "mmol/L", "ng/mL"]).fill_null(False)
+    is_lab = (
+        pl.col("unit")
+        .is_in(["g/dL", "U/L", "mg/dL", "ng/mL FEU", "10*3/uL", "mmol/L", "ng/mL", "mg/L", "pg/mL", "mL/min/{1.73_m2}"])
+        .fill_null(False)
+    )
     rows.filter(~is_lab | (pl.col("available_at") < "2025-05-08")).write_csv(settings.warehouse / "observations.csv")
     (settings.warehouse / "events.csv").write_text("patient_id,kind\n00001,icu\n")
     found = forewarn.drift(settings, today, reference_from="2025-04-01", reference_to="2025-04-20")

@@ -66,7 +66,9 @@ def test_served_scores_are_those_that_training_saw(site, name):
     settings = site(name)
     reference = forewarn.export(site(name, "elsewhere"), table="references").drop_nulls("risk_96")
     reference = reference.filter(model_version=open_bundle(settings.scoring.model).version)
-    both = reference.join(scores_of(settings), left_on="exam_id", right_on="point_id")
+    both = reference.join(
+        scores_of(settings).filter(~pl.col("clinical_imputed")), left_on="exam_id", right_on="point_id"
+    )
     assert len(both) > 15 and both["risk_96"].n_unique() > 10
     assert both["risk_96"].to_list() == pytest.approx(both["risk_96_right"].to_list(), abs=1e-5)
     found = forewarn.explain(settings, both["exam_id"][-1], model_version=both["model_version"][0])

@@ -3,6 +3,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
@@ -138,7 +139,7 @@ def test_the_repeated_hour_spans_both_instants():
 
 
 def test_the_dictionary_has_the_papers_24_labs():
-    assert sum(variable.kind is Kind.LAB for variable in DICTIONARY.values()) == 24
+    assert sum(variable.kind is Kind.LAB and variable.by_default for variable in DICTIONARY.values()) == 24
 
 
 @pytest.mark.parametrize(
@@ -167,3 +168,37 @@ def test_a_focused_read_learns_from_the_rows_that_it_passes_over(tmp_path):
     tables["observations"] += [observation("old", "spo2", 95, -500 - hour) for hour in range(40)]
     write_warehouse(tmp_path / "warehouse", tables)
     assert read_snapshot(settings, at(100), period=recent).set_aside == {"observations": {"unreadable_value": 5}}
+
+
+def test_a_workbook_gives_the_same_rows_as_its_csv(home):
+    tables = plain_tables("00042", "NA")
+    tables["observations"] += [observation("NA", "ldh", 250.125, 22), observation("NA", "ldh", "1,5", 3)]
+    write_warehouse(home / "warehouse", tables)
+    clean = snapshot(home).tables["observations"]
+    (home / "warehouse" / "observations.csv").unlink()
+    with xlsxwriter.Workbook(
+        home / "warehouse" / "Observations.XLSX", {"default_date_format": "dd/mm/yy hh:mm"}
+    ) as book:
+        sheet, _ = book.add_worksheet(), book.add_worksheet()
+        sheet.write_row(0, 0, ["Export of 24 October"])
+        sheet.write_row(2, 0, [name.title() for name in tables["observations"][0]])
+        for number, row in enumerate(tables["observations"]):  # one of its times is a local midnight
+            cells = [
+                c.astimezone(ZoneInfo(ZONE)).replace(tzinfo=None) if isinstance(c, datetime) else c
+                for c in row.values()
+            ]
+            sheet.write_row(4 + number, 0, cells)
+    assert_frame_equal(snapshot(home).tables["observations"], clean)
+
+
+def test_a_time_in_the_hour_that_clocks_skip_is_not_lost():
+    cells = pl.Series(["2020-03-29 01:30", "2020-03-29 02:30", "2020-03-29"])
+    spans = TimeReader("", ZoneInfo(ZONE), None).spans(cells)
+    assert spans["latest"].dt.strftime("%H:%M").to_list() == ["00:30", "01:30", "21:59"]
+
+
+def test_a_password_in_the_settings_is_refused_and_not_repeated(tmp_path):
+    (tmp_path / "forewarn.toml").write_text('source.database.url = "postgresql://me:hunter2@db/warehouse"')
+    with pytest.raises(ConfigError, match="password_env") as caught:
+        load_settings(tmp_path / "forewarn.toml")
+    assert "hunter2" not in str(caught.value)

@@ -1,12 +1,13 @@
 """Repeated cross-validation of the Stony Brook recipe, beside a blend of logistic regression and LightGBM.
 
-    python examples/stony-brook/cross_validate.py patients.csv [--repeats 3]
+    python examples/stony-brook/cross_validate.py patients.csv [--repeats 3] [--recipe FILE]
 
 Each fold goes through `forewarn.train` and `forewarn.predict_table`, so it plays no part in its own calibration.
 """
 
 import tempfile
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -29,13 +30,13 @@ from forewarn_schemas.recipe import load_recipe
 RECIPE = Path(__file__).with_name("recipe.toml")
 
 
-def held_out_risks(rows: pl.DataFrame, folds: KFold) -> pl.DataFrame:
+def held_out_risks(rows: pl.DataFrame, folds: KFold, recipe: Path) -> pl.DataFrame:
     found = []
     for seen, unseen in folds.split(np.arange(len(rows))):
         with tempfile.TemporaryDirectory() as folder:
             rows[seen].write_csv(f"{folder}/seen.csv")
             rows[unseen].write_csv(f"{folder}/unseen.csv")
-            forewarn.train(Settings(), f"{folder}/model", RECIPE, table=f"{folder}/seen.csv")
+            forewarn.train(Settings(), f"{folder}/model", recipe, table=f"{folder}/seen.csv")
             risks = forewarn.predict_table(f"{folder}/unseen.csv", f"{folder}/model").select("^risk_.*$")
         found.append(risks.with_columns(row=unseen))
     return pl.concat(found).sort("row")
@@ -58,12 +59,12 @@ def blend_risks(features: np.ndarray, events: np.ndarray, folds: KFold, *, blind
     return risks
 
 
-def main(patients: Path, repeats: int = 3) -> None:
-    recipe, rows = load_recipe(RECIPE), pl.read_csv(patients, infer_schema=False)
+def main(patients: Path, repeats: int = 3, recipe_file: Annotated[Path, typer.Option("--recipe")] = RECIPE) -> None:
+    recipe, rows = load_recipe(recipe_file), pl.read_csv(patients, infer_schema=False)
     table = RecipeTable(patients, recipe, [], Settings())
     features, figures = pl.DataFrame(table.features()).to_numpy(), []
     for seed in range(repeats):
-        risks = held_out_risks(rows, folds := KFold(5, shuffle=True, random_state=seed))
+        risks = held_out_risks(rows, folds := KFold(5, shuffle=True, random_state=seed), recipe_file)
         for target in recipe.targets:
             events, own = np.asarray(table.label(target.name)) == "positive", risks[f"risk_{target.name}"].to_numpy()
             others = [roc_auc_score(events, blend_risks(features, events, folds, blind=b)) for b in (True, False)]

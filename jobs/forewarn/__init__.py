@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from forewarn.predictions import predict_table as predict_table
     from forewarn.scoring.jobs import backfill as backfill
     from forewarn.scoring.jobs import score as score
+    from forewarn.scoring.replay import replay as replay
+    from forewarn.store.erasure import erase as erase
+    from forewarn.store.maintenance import maintain as maintain
     from forewarn.store.operations import export as export
     from forewarn.store.operations import requeue as requeue
     from forewarn.store.operations import status as status
@@ -61,6 +64,9 @@ _HOMES = {
     "forewarn.monitoring.tables": ("drift_tables",),
     "forewarn.predictions": ("predict_table",),
     "forewarn.scoring.jobs": ("backfill", "score"),
+    "forewarn.scoring.replay": ("replay",),
+    "forewarn.store.erasure": ("erase",),
+    "forewarn.store.maintenance": ("maintain",),
     "forewarn.store.operations": ("export", "requeue", "status", "worklist"),
     "forewarn.store.registry": ("list_models", "promote", "retire", "rollback", "shadow"),
     "forewarn.synthetic.demo": ("run_demo",),

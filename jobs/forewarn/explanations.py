@@ -1,6 +1,5 @@
 """`forewarn explain`: what lies behind one stored score."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,7 +59,6 @@ def explain(
     base, contributions = (
         (None, []) if score["clinical_imputed"] else _contributions(settings, ensemble, dict(score["features"]))
     )
-    name = hashlib.sha256(f"{exam} {bundle.version}".encode()).hexdigest()[:16]  # an id is not always a safe file name
     found = Explanation(
         **{key: score[key] for key in ("exam_id", "occurred_at", "model_version", "mode", "notice", "stale_feeds")},
         outputs=dict(score["outputs"]),
@@ -71,7 +69,7 @@ def explain(
         images_not_shown=len(score["image_checksums"]) - len(images),
         page="",
     )
-    path = Path(out) if out else ledger.path / "explanations" / f"{name}.html"
+    path = Path(out) if out else ledger.explanation(exam, bundle.version)
     return replace(found, page=str(write_text(path, explanation_page(found, bundle.manifest, images))))
 
 

@@ -1,21 +1,11 @@
 """Writing a file whole or not at all."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from forewarn_schemas.places import Place, reaching
-
-
-def flush(path: Path) -> None:
-    """Return once a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+from forewarn_schemas.places import DRAFT, Place, flush, reaching
 
 
 def private_folder(path: Path) -> Path:
@@ -28,7 +18,7 @@ def private_folder(path: Path) -> Path:
 def replacing(path: Place) -> Iterator[Path]:
     """A draft that takes the place of `path` in one step, open to its owner and group only."""
     beside = private_folder(path.parent) if isinstance(path, Path) else None
-    with tempfile.TemporaryDirectory(dir=beside, prefix=".") as folder:
+    with tempfile.TemporaryDirectory(dir=beside, prefix=DRAFT) as folder:
         draft = Path(folder, path.name)
         yield draft
         if isinstance(path, Path):

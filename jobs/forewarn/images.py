@@ -12,7 +12,8 @@ from forewarn.progress import Progress, silent
 from forewarn_models.bundle import open_bundle
 from forewarn_models.ensemble import Ensemble
 from forewarn_models.golden import check_golden
-from forewarn_models.radiograph import RefusedImageError, fetch, preprocess
+from forewarn_models.radiograph import RefusedImageError, fetch
+from forewarn_models.radiograph.isolation import Decoders
 from forewarn_models.radiograph.likeness import thumbnail
 from forewarn_models.serving import cores
 from forewarn_schemas.errors import ConfigError
@@ -56,24 +57,27 @@ def _files(images: Sequence[Path | str]) -> list[str]:
 
 def predict(images: Sequence[Path | str], model: Path | str, progress: Progress = silent) -> list[Prediction]:
     """Risks from each image by itself, with the clinical model's output imputed."""
-    bundle = open_bundle(model)
-    recipe, about = bundle.manifest.recipe, (bundle.version, bundle.manifest.notice)
-    if not recipe.networks:
-        raise ConfigError(f"The model in {model} reads no images: it scores clinical variables only.")
-    ensemble = Ensemble(bundle.path, bundle.manifest, cores())
-    check_golden(bundle.path, ensemble, image_alone=True)
-    files, predictions = _files(images), list[Prediction]()
-    for file in files:
-        try:
-            image = ensemble.outputs(preprocess(fetch(Path(file)), recipe.preprocessing))
-        except RefusedImageError as refusal:
-            predictions.append(Prediction(file, Status.QUARANTINED, refusal.reason, refusal.detail, None, None, *about))
-        else:
-            outputs = ensemble.score([image], {})
-            risk = {target.name: outputs[f"risk_{target.name}"] for target in recipe.targets}
-            curve = {f"{target.hours:g}": outputs[target.name] for target in recipe.curve_targets}
-            predictions.append(Prediction(file, OK, None, None, risk, curve, *about))
-        progress("Scoring", len(predictions), len(files))
+    with Decoders() as preprocess:
+        bundle = open_bundle(model)
+        recipe, about = bundle.manifest.recipe, (bundle.version, bundle.manifest.notice)
+        if not recipe.networks:
+            raise ConfigError(f"The model in {model} reads no images: it scores clinical variables only.")
+        ensemble = Ensemble(bundle.path, bundle.manifest, cores())
+        check_golden(bundle.path, ensemble, image_alone=True)
+        files, predictions = _files(images), list[Prediction]()
+        for file in files:
+            try:
+                image = ensemble.outputs(preprocess(fetch(Path(file)), recipe.preprocessing))
+            except RefusedImageError as refusal:
+                predictions.append(
+                    Prediction(file, Status.QUARANTINED, refusal.reason, refusal.detail, None, None, *about)
+                )
+            else:
+                outputs = ensemble.score([image], {})
+                risk = {target.name: outputs[f"risk_{target.name}"] for target in recipe.targets}
+                curve = {f"{target.hours:g}": outputs[target.name] for target in recipe.curve_targets}
+                predictions.append(Prediction(file, OK, None, None, risk, curve, *about))
+            progress("Scoring", len(predictions), len(files))
     return predictions
 
 
@@ -89,21 +93,22 @@ def preview(
         raise ConfigError(f"A preview in {out} would overwrite one of the images: choose another --out.")
     Path(out).mkdir(parents=True, exist_ok=True)
     previews: list[Preview] = []
-    for file, target in zip(files, targets, strict=True):
-        try:
-            tensor = preprocess(fetch(Path(file)), preprocessing)
-            if (
-                bundle
-                and (scope := bundle.manifest.scope)
-                and (unlike := scope.refusal(scope.figures(thumbnail(tensor))))
-            ):
-                raise unlike
-        except RefusedImageError as refusal:
-            previews.append(Preview(file, Status.QUARANTINED, refusal.reason, refusal.detail))
-        else:
-            Image.fromarray(np.rint(tensor / 257).astype(np.uint8)).save(target, compress_level=1)
-            previews.append(Preview(file, OK, preview=str(target)))
-        progress("Reading", len(previews), len(files))
+    with Decoders() as preprocess:
+        for file, target in zip(files, targets, strict=True):
+            try:
+                tensor = preprocess(fetch(Path(file)), preprocessing)
+                if (
+                    bundle
+                    and (scope := bundle.manifest.scope)
+                    and (unlike := scope.refusal(scope.figures(thumbnail(tensor))))
+                ):
+                    raise unlike
+            except RefusedImageError as refusal:
+                previews.append(Preview(file, Status.QUARANTINED, refusal.reason, refusal.detail))
+            else:
+                Image.fromarray(np.rint(tensor / 257).astype(np.uint8)).save(target, compress_level=1)
+                previews.append(Preview(file, OK, preview=str(target)))
+            progress("Reading", len(previews), len(files))
     return previews
 
 

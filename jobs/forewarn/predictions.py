@@ -15,7 +15,7 @@ from forewarn_models.bundle import open_bundle
 from forewarn_models.clinical import nothing_measured
 from forewarn_models.ensemble import Ensemble, ImageOutputs
 from forewarn_models.golden import check_golden
-from forewarn_models.radiograph import preprocess
+from forewarn_models.radiograph.isolation import Decoders
 from forewarn_models.serving import cores
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError, ConfigError
@@ -31,9 +31,10 @@ def _studies(
         return ensemble.outputs(preprocess(content, ensemble.manifest.recipe.preprocessing))
 
     studies = []
-    for references in images:
-        studies.append(read_study(Fetcher(Folder(root))(references), outputs) if references else Study({}, []))
-        progress("Scoring", len(studies), len(images))
+    with Decoders() as preprocess:
+        for references in images:
+            studies.append(read_study(Fetcher(Folder(root))(references), outputs) if references else Study({}, []))
+            progress("Scoring", len(studies), len(images))
     return studies
 
 

@@ -25,6 +25,7 @@ from forewarn_schemas import TELEMETRY_OFF
 from forewarn_schemas.config import Spark
 
 _SMALL_ROWS = 500_000  # below this, planning and compiling cost more than they save
+_TINY_ROWS = 50_000  # and below this, so does compiling even a single expression
 _ROWS_PER_PARTITION = 500_000
 _QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 # Memory that goes back to the system after each image must be faulted in again for the next.
@@ -83,6 +84,10 @@ def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
         "spark.sql.shuffle.partitions": partitions,
         "spark.sql.adaptive.enabled": not small,
         "spark.sql.codegen.wholeStage": not small,
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN" if rows < _TINY_ROWS else "FALLBACK",
+        "spark.sql.subexpressionElimination.enabled": rows >= _TINY_ROWS,
+        "spark.sql.maxPlanStringLength": "1024",
+        "spark.sql.ui.explainMode": "simple",
         "spark.sql.autoBroadcastJoinThreshold": -1,
         "spark.sql.execution.arrow.maxBytesPerBatch": "64m",
         "spark.sql.constraintPropagation.enabled": False,

@@ -25,7 +25,7 @@ from forewarn_models.statistics.ranking import Ranking
 from forewarn_models.statistics.verdict import Evidence
 from forewarn_schemas.documents import Strict
 from forewarn_schemas.errors import BundleError
-from forewarn_schemas.places import Place, is_remote, kind_of, place, reaching
+from forewarn_schemas.places import DRAFT, Place, flush, is_remote, kind_of, place, reaching
 from forewarn_schemas.recipe import Recipe
 from forewarn_schemas.statuses import Part
 
@@ -160,10 +160,12 @@ def digest(content: object) -> str:
 @contextmanager
 def building(target: Path) -> Iterator[Path]:
     """A hidden folder that becomes `target` in one step, so that no reader sees half a bundle."""
-    folder = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    folder = target.with_name(DRAFT + uuid.uuid4().hex)
     folder.mkdir(parents=True)
     try:
         yield folder
+        for path in (*folder.iterdir(), folder):
+            flush(path)
         folder.rename(target)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,5 +1,6 @@
 """Files and folders, on this machine or on S3-compatible storage."""
 
+import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 else:
     Place = Any
 
+DRAFT = ".draft-"  # starts the name of a folder that is still being written
 _S3 = "s3://"
 
 
@@ -74,6 +76,15 @@ def kind_of(where: Place, root: Place | None = None) -> Literal["file", "folder"
     except FileNotFoundError, NotADirectoryError:
         return None
     return "folder" if stat.S_ISDIR(mode) else "file" if stat.S_ISREG(mode) else None
+
+
+def flush(path: Path) -> None:
+    """Return once a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def files_in(folder: Place) -> Iterator[Place]:

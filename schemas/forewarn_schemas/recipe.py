@@ -236,7 +236,7 @@ def load_recipe(name_or_file: str | Path, changes: dict[str, Any] | None = None)
     return validated(Recipe, {"name": Path(name_or_file).stem} | content, name_or_file)
 
 
-def _content(name_or_file: str | Path) -> dict[str, Any]:
+def _content(name_or_file: str | Path, depth: int = 0) -> dict[str, Any]:
     built_in = {path.stem: path for path in BUILT_IN.glob("*.toml")}
     choices = ", ".join(sorted(built_in))
     path = built_in.get(str(name_or_file), Path(name_or_file))
@@ -252,6 +252,6 @@ def _content(name_or_file: str | Path) -> dict[str, Any]:
             network["start"] = str((path.parent / Path(str(network["start"])).expanduser()).absolute())
     if (parent := content.pop("extends", None)) is None:
         return content
-    if str(parent) not in built_in:
-        raise ConfigError(f"{path}: `extends` must be one of {choices}.")
-    return merged(_content(parent), content)
+    if str(parent) not in built_in and (depth or not (parent := path.parent / str(parent)).is_file()):
+        raise ConfigError(f"{path}: `extends` must be one of {choices}, or a file that extends one of those.")
+    return merged(_content(parent, depth + 1), content)

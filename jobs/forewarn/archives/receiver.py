@@ -13,12 +13,13 @@ from forewarn.archives.dimse import STORAGE, VERIFICATION, no_delay
 from forewarn.archives.discovery import RECEIVED_MARKER
 from forewarn.archives.pacs import UID
 from forewarn.archives.tls import Certificates
-from forewarn.files import flush, private_folder, replacing
+from forewarn.files import private_folder, replacing
 from forewarn_models.radiograph.codecs import SYNTAXES
 from forewarn_models.radiograph.dicom import hushed
 from forewarn_models.radiograph.raster import MAX_FILE_BYTES
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError
+from forewarn_schemas.places import flush
 
 _STORED, _OUT_OF_RESOURCES, _NOT_UNDERSTOOD = 0x0000, 0xA700, 0xC000  # PS3.4 B.2.3
 _LEVELS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")

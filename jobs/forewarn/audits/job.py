@@ -107,8 +107,8 @@ def audit(
     audit_id = digest(result.model_dump(mode="json"))
     name = report_name("audit", subject.as_of, audit_id)
     page = audit_page(result)
-    records.store_audit(ledger, result, {"audit_id": audit_id, "labels_id": labels_id}, tracks, clock())
     written = [publish(place, name, page, result) for place in (ledger.reports, out) if place]
+    records.store_audit(ledger, result, {"audit_id": audit_id, "labels_id": labels_id}, tracks, clock())
     write_index(ledger)
     return result.model_copy(update={"report": str(written[-1])})
 

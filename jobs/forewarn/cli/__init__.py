@@ -2,13 +2,14 @@
 
 import sys
 
-from forewarn.cli import modelling, oversight, site
+from forewarn.cli import modelling, oversight, site, upkeep
 from forewarn.cli.commands import app
 from forewarn_schemas.errors import ForewarnError
 
 app.add_typer(site.app)
 app.add_typer(modelling.app)
 app.add_typer(oversight.app)
+app.add_typer(upkeep.app)
 
 
 def main() -> None:

@@ -19,16 +19,29 @@ class Maturity:
     reporting_lag_hours: float
 
 
-def outcome(target: Target, population: Population, maturity: Maturity) -> Column:
+def outcomes(targets: Sequence[Target], population: Population, maturity: Maturity) -> Column:
+    """An array of `_outcome`. The targets are data, so that Spark plans one expression however many there are."""
+    described = (
+        F.struct(
+            (F.lit(None).cast("interval day to second") if target.until else hours(target.hours)).alias("horizon"),
+            F.lit(list(target.events or population.adverse_events)).alias("kinds"),
+            F.lit(target.unless or "").alias("unless"),
+        )
+        for target in targets
+    )
+    return F.transform(F.array(*described), lambda target: _outcome(target, population, maturity))
+
+
+def _outcome(target: Column, population: Population, maturity: Maturity) -> Column:
     """A struct of the `label`, its `cause`, and the `hours` from the point to the event or the end of follow-up.
 
-    Needs the patient's `events` and `encounters` that are in force now, and the kinds of their `undated` events.
+    Needs the patient's `events` and `encounters` that are in force now, the kinds of their `undated` events,
+    and `discharged_at`.
     An event lies somewhere from its `occurred_at` to its `occurred_until`. It decides a label only if all of that does.
     """
     start, as_of = F.col("occurred_at"), F.col("as_of")
-    end = _discharge(population) if target.until else start + hours(target.hours)
-    kinds = target.events or population.adverse_events
-    outcomes, adverse = _of_kinds(kinds), _of_kinds((*population.adverse_events, *kinds))
+    end, kinds = F.coalesce(start + target["horizon"], F.col("discharged_at")), target["kinds"]
+    outcomes, adverse = _of_kinds(kinds), _of_kinds(F.concat(F.lit(list(population.adverse_events)), kinds))
 
     def found(label: Label, cause: Column | Cause, at: Column = start) -> Column:
         return F.struct(
@@ -40,17 +53,13 @@ def outcome(target: Target, population: Population, maturity: Maturity) -> Colum
     emerged = _first(F.filter(adverse, lambda event: event["occurred_until"].between(F.col("stay_started_at"), as_of)))
     complete_through = F.lit(maturity.complete_through).cast("timestamp")
     immature = F.coalesce(complete_through < end + hours(maturity.reporting_lag_hours), F.lit(True))
-    left_out = (
-        F.exists(_of_kinds([target.unless]), lambda event: event["occurred_at"] <= end)
-        if target.unless
-        else F.lit(False)
-    )
+    left_out = F.exists("events", lambda event: (event["kind"] == target["unless"]) & (event["occurred_at"] <= end))
     within = _first(F.filter(outcomes, lambda event: (event["occurred_at"] > as_of) & (event["occurred_until"] <= end)))
     midway = within["occurred_at"] + (within["occurred_until"] - within["occurred_at"]) / 2
     straddles = _first(
         F.filter(outcomes, lambda event: (event["occurred_at"] <= end) & (event["occurred_until"] > start))
     )
-    undated = F.exists("undated", lambda kind: kind.isin(*kinds))
+    undated = F.exists("undated", lambda kind: F.array_contains(kinds, kind))
     # A warehouse that has dropped the stay has very likely dropped its events too.
     forgotten = ~F.exists("encounters", lambda encounter: encounter["encounter_id"] == F.col("stay_id"))
     ended = F.filter("encounters", lambda visit: visit["ended_at"].between(start, end))
@@ -60,7 +69,7 @@ def outcome(target: Target, population: Population, maturity: Maturity) -> Colum
         F.when(emerged.isNotNull(), found(Label.VOID, F.concat(emerged["kind"], F.lit(Cause.BEFORE_SCORE.value))))
         .when(end <= as_of, found(Label.VOID, Cause.HORIZON_ENDED))
         .when(immature, found(Label.PENDING, Cause.NOT_MATURE))
-        .when(left_out, found(Label.VOID, F.lit(f"{target.unless}{Cause.LEFT_OUT}")))
+        .when(left_out, found(Label.VOID, F.concat(target["unless"], F.lit(Cause.LEFT_OUT.value))))
         .when(within.isNotNull(), found(Label.POSITIVE, within["kind"], midway))
         .when(straddles.isNotNull(), found(Label.CENSORED, Cause.EVENT_DAY_STRADDLES, straddles["occurred_at"]))
         .when(undated, found(Label.CENSORED, Cause.UNDATED_EVENT))
@@ -75,8 +84,8 @@ def _first(entries: Column) -> Column:
     return F.get(entries, 0)
 
 
-def _of_kinds(kinds: Sequence[str]) -> Column:
-    return F.filter("events", lambda event: event["kind"].isin(*kinds))
+def _of_kinds(kinds: Column) -> Column:
+    return F.filter("events", lambda event: F.array_contains(kinds, event["kind"]))
 
 
 def _stay_goes_on(encounter: Column, population: Population) -> Column:
@@ -89,7 +98,7 @@ def _stay_goes_on(encounter: Column, population: Population) -> Column:
     return F.exists("encounters", continues)
 
 
-def _discharge(population: Population) -> Column:
+def discharge(population: Population) -> Column:
     """The end of the point's stay, and of the gap within which it could have gone on. Null while it is open."""
     last = F.filter(
         "encounters", lambda visit: (visit["ended_at"] >= F.col("occurred_at")) & ~_stay_goes_on(visit, population)

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from functools import cached_property
 
 import polars as pl
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from forewarn.cohort.decisions import decide
 from forewarn.cohort.derived import with_derived
 from forewarn.cohort.features import features
 from forewarn.cohort.knowledge import attach, corrected, known, with_replacement
-from forewarn.cohort.labels import Maturity, outcome
+from forewarn.cohort.labels import Maturity, discharge, outcomes
 from forewarn.cohort.points import exam_points, with_age
 from forewarn.sources.history import History
 from forewarn.spark import Workspace, collect
@@ -64,23 +64,26 @@ class Cohort:
         frame = attach(frame, "exams", self._space.table(exams), ["occurred_at", "point_id"])
         return decide(frame, self._population, self._history.as_of)
 
-    def _followed_up(self, points: DataFrame) -> DataFrame:
+    def _followed_up(self, points: DataFrame, targets: Sequence[Target]) -> DataFrame:
+        """With the array `outcomes`."""
         frame = attach(attach(points, "events", self._events, _EVENT), "encounters", self._encounters, _ENCOUNTER)
         undated = self._space.table(self._history.undated_events.group_by("patient_id").agg(undated="kind"))
         as_of = F.lit(self._history.as_of)
-        return frame.join(F.broadcast(undated), "patient_id", "left").withColumns(
+        frame = frame.join(F.broadcast(undated), "patient_id", "left").withColumns(
             {history: known(history, as_of) for history in ("events", "encounters")}
         )
-
-    def _outcome(self, target: Target) -> Column:
+        by_stay = any(target.until for target in targets)
+        frame = frame.withColumn(
+            "discharged_at", discharge(self._population) if by_stay else F.lit(None).cast("timestamp")
+        )
         maturity = Maturity(self._history.events_complete_through, self._settings.source.reporting_lag_hours)
-        return outcome(target, self._population, maturity)
+        return frame.withColumn("outcomes", outcomes(targets, self._population, maturity))
 
     def outcomes(self, points: pl.DataFrame, targets: Sequence[Target]) -> pl.LazyFrame:
         """For points that were decided earlier, and in their order, a column of `labels.outcome` per target."""
         decided = points.select("patient_id", "occurred_at", "as_of", "stay_id", "stay_started_at").with_row_index()
-        frame = self._followed_up(self._space.table(decided.with_columns(pl.col("index").cast(pl.Int32))))
-        found = frame.select("index", *(self._outcome(target).alias(f"outcome_{target.name}") for target in targets))
+        frame = self._followed_up(self._space.table(decided.with_columns(pl.col("index").cast(pl.Int32))), targets)
+        found = frame.select("index", *(F.col("outcomes")[i].alias(f"outcome_{t.name}") for i, t in enumerate(targets)))
         # Java cannot compile a method as long as whole-stage generation makes of this.
         self._space.spark.conf.set("spark.sql.codegen.wholeStage", False)
         return self._space.scan(found).sort("index").drop("index")
@@ -110,9 +113,11 @@ class Cohort:
             measured = features(decided.filter(eligible), observations, self._settings.dictionary, windows)
             age = F.map_filter(F.create_map(F.lit("age"), "age"), lambda _, value: value.isNotNull())
             together = F.when(F.col("measured").isNull(), age).otherwise(F.map_concat(age, "measured"))
-            labels = {f"label_{target.name}": F.when(eligible, self._outcome(target)["label"]) for target in targets}
+            labels = {f"label_{t.name}": F.when(eligible, F.col("outcomes")[i]["label"]) for i, t in enumerate(targets)}
             frame = (
-                self._followed_up(decided).withColumns(labels).select(*decided.columns, *labels) if labels else decided
+                self._followed_up(decided, targets).withColumns(labels).select(*decided.columns, *labels)
+                if labels
+                else decided
             )
             frame = frame.join(measured, ["patient_id", "point_id"], "left")
             yield frame.withColumn("features", F.when(eligible, together)).drop("age", "measured")

@@ -30,8 +30,10 @@ _NO_WORKERS = (
 
 
 class Dispatcher:
-    def __init__(self, space: Workspace, ledger: Ledger, bundles: Sequence[Bundle], archive: Archive | None) -> None:
-        """The first of `bundles` scores, and the others are its challengers. With no network, no archive."""
+    def __init__(
+        self, space: Workspace, ledger: Ledger | None, bundles: Sequence[Bundle], archive: Archive | None
+    ) -> None:
+        """The first of `bundles` scores, and the others are its challengers. With no ledger, nothing is reused."""
         stored = {
             graph: _stored_outputs(ledger, graph) for bundle in bundles for graph in graph_hashes(bundle).values()
         }
@@ -103,9 +105,10 @@ def probe_executors(settings: Settings) -> str:
         raise ForewarnError(_NO_WORKERS) from None
 
 
-def _stored_outputs(ledger: Ledger, graph: str) -> StoredOutputs:
+def _stored_outputs(ledger: Ledger | None, graph: str) -> StoredOutputs:
     """The newest, up to a limit that only a network with features among its outputs comes near."""
-    stored = ledger.scan(IMAGE_OUTPUTS).filter(graph_hash=graph).select("checksum", "outputs")
+    every = ledger.scan(IMAGE_OUTPUTS) if ledger else pl.LazyFrame(schema=IMAGE_OUTPUTS.schema)
+    stored = every.filter(graph_hash=graph).select("checksum", "outputs")
     width = stored.head(1).select(pl.col("outputs").list.len().max()).collect().item() or 1
     rows = stored.head(_MOST_STORED_VALUES // width).sort("checksum").collect()
     outputs = rows["outputs"].explode().to_numpy().reshape(len(rows), -1) if len(rows) else np.empty((0, 0), np.float32)

@@ -22,6 +22,7 @@ from forewarn.sources.focus import Focus
 from forewarn.sources.snapshot import Snapshot, read_snapshot
 from forewarn.sources.warehouse import discovers_exams
 from forewarn.spark import workspace
+from forewarn.store.erasure import without_erased
 from forewarn.store.ledger import Ledger
 from forewarn.store.statuses import Track, is_status, present, record
 from forewarn.store.tables import IMAGE_OUTPUTS, RUNS, SCORES, STATUSES
@@ -68,7 +69,7 @@ class Run:
         snapshot = read_snapshot(
             self._settings,
             self._hour,
-            lambda exams: select(exams.join(done, on="exam_id", how="anti")),
+            lambda exams: without_erased(select(exams.join(done, on="exam_id", how="anti")), self.ledger),
             manifest.recipe.triggers(self._settings.dictionary),
             replace(period, settled=done["exam_id"]),
             earlier_exams=any(isinstance(rule, FirstExam) for rule in population.rules),

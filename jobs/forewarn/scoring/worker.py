@@ -20,6 +20,7 @@ from forewarn_models.clinical import feature_matrix, nothing_measured
 from forewarn_models.ensemble import PIXELS, Ensemble, ImageOutputs, graph_hashes
 from forewarn_models.golden import check_golden
 from forewarn_models.radiograph import Radiograph, describe
+from forewarn_models.radiograph.isolation import watchdog
 from forewarn_schemas.statuses import Reason
 
 _VECTOR = pa.list_(pa.float32())
@@ -121,7 +122,9 @@ class Scorer:
             for name, graph in hashes.items():
                 outputs = computed.get((checksum, graph), self.stored.value[graph].get(checksum))
                 if outputs is None:
-                    reading = ensemble.read(image.tensor(ensemble.manifest.recipe.preprocessing), name)
+                    with watchdog():
+                        tensor = image.tensor(ensemble.manifest.recipe.preprocessing)
+                    reading = ensemble.read(tensor, name)
                     outputs = computed[checksum, graph] = reading.outputs
                     new_images.append(
                         {"checksum": checksum, "graph_hash": graph, "outputs": outputs, "pooled": reading.pooled}

@@ -9,19 +9,32 @@ from urllib.parse import unquote
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, write_deltalake
-from deltalake.exceptions import CommitFailedError
+from deltalake.exceptions import CommitFailedError, DeltaError
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random_exponential
 
 from forewarn.files import private_folder
 from forewarn.store.tables import LEDGER, LedgerTable
 from forewarn_models.bundle import SEAL, Bundle, Manifest, digest, open_bundle, read_manifest
-from forewarn_schemas.errors import BundleError, ConfigError
-from forewarn_schemas.places import Place, kind_of, place, reaching
+from forewarn_schemas.errors import BundleError, ConfigError, UnavailableError
+from forewarn_schemas.places import DRAFT, Place, kind_of, place, reaching
 
 FORMAT = 1
 _MARKER = "store.json"
-_FILE_BYTES = 16 << 20
+FILE_BYTES = 16 << 20
 _MOST_SMALL_FILES = 32
+APPEND_ONLY = "delta.appendOnly"
+# Without statistics, a table's log holds no identifier, so that erasing its files erases a patient.
+_PROPERTIES = {
+    APPEND_ONLY: "true",
+    "delta.dataSkippingNumIndexedCols": "0",
+    "delta.logRetentionDuration": "interval 7 days",
+}
+retry_commit = retry(
+    retry=retry_if_exception_type(CommitFailedError),
+    wait=wait_random_exponential(0.02, max=2),
+    stop=stop_after_delay(300),
+    reraise=True,
+)
 
 
 class Ledger:
@@ -60,7 +73,7 @@ class Ledger:
         if not isinstance(self.path, Path):
             with reaching(self.path):
                 return _create_tables(self._tables)
-        with tempfile.TemporaryDirectory(dir=private_folder(self.path), prefix=".") as scratch:
+        with tempfile.TemporaryDirectory(dir=private_folder(self.path), prefix=DRAFT) as scratch:
             _create_tables(draft := private_folder(Path(scratch, "ledger")))
             try:
                 draft.rename(str(self._tables))
@@ -68,21 +81,26 @@ class Ledger:
                 if not self.exists:  # otherwise another run got there first
                     raise
 
+    @property
+    def explanations(self) -> Place:
+        return self.path / "explanations"
+
+    def explanation(self, point: str, version: str) -> Place:
+        return self.explanations / f"{digest([point, version])}.html"  # an id is not always a safe file name
+
+    def folder(self, table: LedgerTable) -> Place:
+        return self._tables / table.name
+
     def open(self, table: LedgerTable) -> DeltaTable:
         with reaching(self.path):
-            return DeltaTable(str(self._tables / table.name))
+            return DeltaTable(str(self.folder(table)))
 
     def scan(self, table: LedgerTable) -> pl.LazyFrame:
         if not self.exists:
             return pl.LazyFrame(schema=table.schema)
-        return _scan(self.open(table), table)
+        return scan_files(self.open(table), table)
 
-    @retry(
-        retry=retry_if_exception_type(CommitFailedError),
-        wait=wait_random_exponential(0.02, max=2),
-        stop=stop_after_delay(300),
-        reraise=True,
-    )
+    @retry_commit
     def append(self, table: LedgerTable, new_rows: Callable[[pl.LazyFrame], pl.DataFrame]) -> pl.DataFrame:
         """Append what `new_rows` makes of the stored rows, and return it.
 
@@ -91,10 +109,16 @@ class Ledger:
         """
         self._create()
         delta = self.open(table)
-        rows = new_rows(_scan(delta, table))
+        rows = new_rows(scan_files(delta, table))
         if len(rows):
             content = rows.select(pl.col(name).cast(dtype) for name, dtype in table.schema.items()).to_arrow()
-            write_deltalake(delta, content, mode="append", commit_properties=CommitProperties(max_commit_retries=0))
+            try:
+                write_deltalake(delta, content, mode="append", commit_properties=CommitProperties(max_commit_retries=0))
+            except (OSError, DeltaError) as error:
+                if isinstance(error, CommitFailedError):
+                    raise
+                cause = "the disk is full" if "No space left" in str(error) else " ".join(str(error).split())
+                raise UnavailableError(f"Cannot write to {self.path}: {cause}. A rerun finishes the work.") from None
         return rows
 
     def insert(self, table: LedgerTable, rows: pl.DataFrame) -> pl.DataFrame:
@@ -111,9 +135,9 @@ class Ledger:
         for table in LEDGER.values() if self.exists else ():
             delta = self.open(table)
             sizes = pl.DataFrame(delta.get_add_actions())["size_bytes"]
-            if (sizes < _FILE_BYTES // 2).sum() > _MOST_SMALL_FILES:
+            if (sizes < FILE_BYTES // 2).sum() > _MOST_SMALL_FILES:
                 with suppress(CommitFailedError):  # another writer was first, and a later run will do it
-                    delta.optimize.compact(target_size=_FILE_BYTES)
+                    delta.optimize.compact(target_size=FILE_BYTES)
                     delta.vacuum(dry_run=False)
 
     def keep(self, bundle: Bundle) -> Bundle:
@@ -150,11 +174,11 @@ def _create_tables(folder: Place) -> None:
     for table in LEDGER.values():
         with suppress(CommitFailedError):
             schema = pl.DataFrame(schema=table.schema).to_arrow()
-            write_deltalake(str(folder / table.name), schema, mode="ignore", configuration={"delta.appendOnly": "true"})
+            write_deltalake(str(folder / table.name), schema, mode="ignore", configuration=_PROPERTIES)
     (folder / _MARKER).write_text(json.dumps({"format": FORMAT}))
 
 
-def _scan(delta: DeltaTable, table: LedgerTable) -> pl.LazyFrame:
+def scan_files(delta: DeltaTable, table: LedgerTable) -> pl.LazyFrame:
     # The folder can also hold files of commits that never happened, so only the log's list is read, newest first.
     files = [unquote(uri) for uri in delta.file_uris()]
     return pl.scan_parquet(files, glob=False, hive_partitioning=False) if files else pl.LazyFrame(schema=table.schema)

@@ -156,7 +156,8 @@ REGISTRY = LedgerTable(
     {"sequence": pl.Int32(), "action": TEXT, "model_version": TEXT, "by": TEXT, "at": UTC_TIME, "reason": TEXT},
     ("sequence",),
 )
+ERASURES = LedgerTable("erasures", {"patient_hash": TEXT, "salt": TEXT, "by": TEXT, "at": UTC_TIME}, ("patient_hash",))
 LEDGER = {
     table.name: table
-    for table in (STATUSES, SCORES, IMAGE_OUTPUTS, SPLITS, RUNS, LABELS, AUDITS, REFERENCES, DRIFT, REGISTRY)
+    for table in (STATUSES, SCORES, IMAGE_OUTPUTS, SPLITS, RUNS, LABELS, AUDITS, REFERENCES, DRIFT, REGISTRY, ERASURES)
 }

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -17,6 +18,8 @@ from forewarn.sources.snapshot import Snapshot, read_snapshot
 from forewarn.sources.warehouse import is_synthetic
 from forewarn.sources.zones import SEVERE_FROM, warehouse_scores
 from forewarn.spark import Workspace, workspace
+from forewarn.store.erasure import without_erased
+from forewarn.store.ledger import Ledger
 from forewarn.store.statuses import is_status
 from forewarn.training.material import Material, clinical_rows, has_labels, prepare, with_lesson
 from forewarn_models.bundle import SYNTHETIC_NOTICE
@@ -110,7 +113,12 @@ def _severe(settings: Settings, rows: pl.DataFrame) -> pl.Series | None:
 def from_warehouse(settings: Settings, recipe: Recipe, as_of: datetime, work: Path, progress: Progress) -> Material:
     recipe = recipe.model_copy(update={"population": settings.population_for(recipe.population)})
     variables = recipe.used_variables(settings.dictionary)
-    snapshot = read_snapshot(settings, as_of, triggers=recipe.triggers(settings.dictionary))
+    snapshot = read_snapshot(
+        settings,
+        as_of,
+        partial(without_erased, ledger=Ledger(settings.store.path)),
+        recipe.triggers(settings.dictionary),
+    )
 
     with workspace(settings.spark, snapshot.rows) as space:
         progress("Applying the cohort rules", 0, 1)

@@ -1,21 +1,22 @@
 """Preprocessing training images once, into files that the training loop reads a batch at a time."""
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from forewarn.archives.studies import Archive, Fetcher, read_study
 from forewarn.progress import Progress
 from forewarn_models.bundle import digest
 from forewarn_models.radiograph import describe, preprocess
 from forewarn_models.radiograph.dicom import hushed
+from forewarn_models.radiograph.isolation import Decoders
 from forewarn_models.serving import cores
 from forewarn_schemas.config import Spark
 from forewarn_schemas.errors import UnavailableError
@@ -38,10 +39,11 @@ class _Preprocessor:
     fetch: Fetcher
     folder: Path
     preprocessing: Preprocessing
+    decode: Callable[[bytes, Preprocessing], NDArray[np.uint16]] = preprocess  # which each user replaces
 
     def _save(self, checksum: str, content: bytes) -> tuple[str, dict[str, str]]:
         if not (path := self.folder / f"{checksum}.npy").exists():
-            np.save(draft := self.folder / f"{uuid.uuid4().hex}.npy", preprocess(content, self.preprocessing))
+            np.save(draft := self.folder / f"{uuid.uuid4().hex}.npy", self.decode(content, self.preprocessing))
             draft.replace(path)
         return str(path), describe(content)
 
@@ -54,9 +56,10 @@ class _Preprocessor:
         return {"point_id": exam["point_id"], "refusal": study.reason, **found}
 
     def __call__(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        cv2.setNumThreads(1)
-        for batch in batches:
-            yield pa.RecordBatch.from_pylist(list(map(self.exam, batch.to_pylist())), schema=_RESULT)
+        with Decoders() as decode:
+            for batch in batches:
+                exams = map(replace(self, decode=decode).exam, batch.to_pylist())
+                yield pa.RecordBatch.from_pylist(list(exams), schema=_RESULT)
 
 
 def with_tensors(
@@ -74,9 +77,13 @@ def with_tensors(
         in_spark = is_local(spark)
     for chunk in exams.select("point_id", "images", "^owners$").iter_slices(_EXAMS_PER_STEP):
         if not in_spark:
-            with hushed(), ThreadPoolExecutor(archive.max_requests or cores()) as pool:
+            with hushed(), Decoders() as decode, ThreadPoolExecutor(archive.max_requests or cores()) as pool:
                 done.append(
-                    pl.DataFrame(pa.Table.from_pylist(list(pool.map(preprocessor.exam, chunk.to_dicts())), _RESULT))
+                    pl.DataFrame(
+                        pa.Table.from_pylist(
+                            list(pool.map(replace(preprocessor, decode=decode).exam, chunk.to_dicts())), _RESULT
+                        )
+                    )
                 )
         else:
             with workspace(spark, len(chunk)) as space:

@@ -1,5 +1,6 @@
 """Pixel data to 16-bit words. Each transfer syntax has one decoder, whatever else is installed."""
 
+import struct
 from collections.abc import Callable
 from io import BytesIO
 from typing import Any
@@ -16,6 +17,7 @@ from forewarn_schemas.statuses import Reason
 
 _END_MARKER = b"\xff\xd9"  # JPEG's and JPEG-LS's EOI, and JPEG 2000's EOC
 _END_PADDING = 16
+_FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}  # T.81 B.1.1.3, T.87 C.1
 _CODESTREAMS: dict[str, str] = {
     uid.JPEGBaseline8Bit: "jpeg8_decode",
     uid.JPEGExtended12Bit: "jpeg8_decode",
@@ -51,7 +53,9 @@ def decode(dataset: Dataset, least_side: int | None = None) -> NDArray[np.uint16
             content = np.frombuffer(content, "u2").byteswap().tobytes()  # PS3.5 8.1.1: OW swaps pairs of bytes
         pixels = _from_bytes(content, dataset, order)
     elif syntax == uid.RLELossless:
-        content = imagecodecs.dicomrle_decode(_frame(dataset), f"<u{dataset.BitsAllocated // 8}")
+        width = dataset.BitsAllocated // 8
+        most = dataset.Rows * dataset.Columns * width + _END_PADDING
+        content = imagecodecs.dicomrle_decode(_frame(dataset), f"<u{width}", out=most)
         pixels = _from_bytes(content, dataset, "<")
     elif syntax in _CODESTREAMS:
         pixels = _from_codestream(_frame(dataset), dataset, syntax, least_side)
@@ -80,6 +84,10 @@ def _from_codestream(frame: bytes, dataset: Dataset, syntax: str, least_side: in
     # The decoders accept a stream that stops early, and invent the rest.
     if (end := frame.rfind(_END_MARKER)) < 0 or len(frame[end:].rstrip(b"\x00")) > _END_PADDING:
         raise RefusedImageError(Reason.CUT_SHORT, "the compressed image has no end marker")
+    if (stated := _stated_shape(frame)) != (dataset.Rows, dataset.Columns, 1):  # which a decoder would allocate
+        raise RefusedImageError(
+            Reason.CONTRADICTORY, f"the compressed image is {stated}, not {dataset.Rows, dataset.Columns, 1}"
+        )
     decoder: Callable[[bytes], NDArray[Any]] = getattr(imagecodecs, _CODESTREAMS[syntax])
     halved = least_side is not None and syntax in _JPEG_2000 and _halves(frame, dataset, least_side)
     pixels = _half_size(frame) if halved else decoder(frame)
@@ -101,6 +109,17 @@ def _from_codestream(frame: bytes, dataset: Dataset, syntax: str, least_side: in
         if found > greatest:
             pixels = np.minimum(pixels, greatest)
     return pixels
+
+
+def _stated_shape(frame: bytes) -> tuple[int, ...]:
+    """Rows, columns and components, from the frame header of JPEG or JPEG-LS, or from JPEG 2000's SIZ."""
+    if not frame.startswith(b"\xff\xd8"):
+        right, bottom, left, top, count = struct.unpack_from(">4I16xH", frame, frame.index(b"\xff\x4f\xff\x51") + 8)
+        return bottom - top, right - left, count
+    at = 2
+    while frame[at + 1] not in _FRAME_MARKERS:
+        at += 1 if frame[at + 1] == 0xFF else 2 + int.from_bytes(frame[at + 2 : at + 4])
+    return struct.unpack_from(">HHB", frame, at + 5)
 
 
 def _halves(frame: bytes, dataset: Dataset, least_side: int) -> bool:
