@@ -28,7 +28,7 @@ def free_port():
 
 
 def program(name, *folders):
-    places = [os.environ["PATH"], Path(sys.prefix) / "services" / "bin", "/usr/sbin", *folders]
+    places = [os.environ["PATH"], Path(__file__).parents[1] / ".services" / "bin", "/usr/sbin", *folders]
     return shutil.which(name, path=os.pathsep.join(map(str, places))) or pytest.skip(f"needs {name}")
 
 

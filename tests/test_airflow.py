@@ -54,7 +54,7 @@ class Airflow:
     @contextmanager
     def using(self, warehouse, store):
         """Tasks read the settings file afresh, so no scheduled run may start while it is swapped."""
-        for dag in ("forewarn_hourly", "forewarn_audit", "forewarn_drift"):
+        for dag in ("forewarn_hourly", "forewarn_audit", "forewarn_drift", "forewarn_maintenance"):
             self.finished(dag, "scheduled")
         self.query("update dag set is_paused = 1 where dag_id = 'forewarn_hourly'")
         due = "select 1 from dag where not is_paused and next_dagrun_create_after < datetime('now', '+3 minutes')"

@@ -1,5 +1,6 @@
 """Damaged and hostile files get a reason or a tensor, and never cost a run."""
 
+import os
 import random
 import struct
 import subprocess
@@ -96,9 +97,7 @@ def test_an_image_that_kills_its_spark_worker_costs_one_exam(tmp_path, model, mo
 
     class Fatal(dispatch.Scorer):
         def _score(self, point, *others):
-            if point["point_id"] == "xb":
-                import os
-
+            if point["point_id"] == "xb" and point["images"]:
                 os._exit(139)
             return super()._score(point, *others)
 

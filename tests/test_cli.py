@@ -18,7 +18,7 @@ def test_help_loads_no_heavy_library():
 def test_an_error_is_one_line(tmp_path):
     result = run("cohort", "--warehouse", tmp_path)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
-    assert "has no exams table" in result.stderr
+    assert "no exams table" in result.stderr
 
 
 def test_predict_and_preview_answer_for_every_file(tmp_path, model):

@@ -1,7 +1,12 @@
 import re
+import shlex
 import tomllib
 
+import pytest
+from typer.main import get_command
+
 from commands import ROOT
+from forewarn.cli import app
 from forewarn_schemas.config import Settings
 from forewarn_schemas.recipe import load_recipe
 from forewarn_schemas.statuses import Reason
@@ -19,8 +24,35 @@ def test_the_configuration_example_is_valid_and_shows_every_section():
     assert Settings.model_validate(content).model_fields_set == set(Settings.model_fields)
 
 
+@pytest.mark.parametrize("page", ["sources", "pacs", "outputs", "cluster"])
+def test_the_other_examples_of_settings_are_valid(page):
+    for example in examples(page):
+        assert Settings.model_validate(tomllib.loads(example)).model_fields_set
+
+
+def test_every_command_in_the_manual_has_the_options_that_it_is_shown_with():
+    text = "".join(PAGES.values()) + (ROOT / "README.md").read_text()
+    lines = re.findall(r"(?:^|`)forewarn ([a-z][^`#\n]*)", text.replace("\\\n", ""), re.MULTILINE)
+    assert len(lines) > 60
+    for words in map(shlex.split, lines):
+        command = get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        assert {word for word in words if word.startswith("--")} <= {o for param in command.params for o in param.opts}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for file, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            assert (target := page.parent / file if file else page).exists(), file
+            if heading:
+                assert heading in [h.lower().replace(" ", "-") for h in re.findall("#+ (.*)", target.read_text())], (
+                    heading
+                )
+
+
 def test_the_recipe_examples_are_valid(tmp_path):
-    for example in examples("models"):
+    for example in (*examples("models"), *examples("recipes")):
         (tmp_path / "mine.toml").write_text(example)
         assert load_recipe(tmp_path / "mine.toml").name == "mine"
 

@@ -172,10 +172,11 @@ def test_a_focused_read_learns_from_the_rows_that_it_passes_over(tmp_path):
 
 def test_a_workbook_gives_the_same_rows_as_its_csv(home):
     tables = plain_tables("00042", "NA")
-    tables["observations"] += [observation("NA", "ldh", 250.125, 22), observation("NA", "ldh", "1,5", 3)]
+    tables["observations"] += [observation("NA", "ldh", 250.125, 22), observation("NA", "ldh", 15.5, 3)]
     write_warehouse(home / "warehouse", tables)
     clean = snapshot(home).tables["observations"]
     (home / "warehouse" / "observations.csv").unlink()
+    tables["observations"][-1]["value"] = "15,5"  # typed as text
     with xlsxwriter.Workbook(
         home / "warehouse" / "Observations.XLSX", {"default_date_format": "dd/mm/yy hh:mm"}
     ) as book:

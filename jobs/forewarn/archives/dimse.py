@@ -92,13 +92,14 @@ class Dimse:
             )
         except OSError:
             raise self._failure("cannot be found") from None
+        if service in [context.abstract_syntax for context in association.rejected_contexts]:
+            association.release()
+            raise self._failure(f"does not offer {service.name}")
         if not association.is_established:
             raise self._failure(
                 f"refused {self.calling}" if association.is_rejected else "did not answer, or TLS failed"
             )
         try:
-            if service not in [context.abstract_syntax for context in association.accepted_contexts]:
-                raise self._failure(f"does not offer {service.name}")
             with hushed():
                 yield association
         except RuntimeError:  # pynetdicom's word for an association that has ended

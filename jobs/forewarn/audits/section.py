@@ -52,6 +52,9 @@ class TrackAudit:
             delay=(pl.col("as_of") - pl.col("occurred_at")) / timedelta(hours=1),
             news2=news2.news2({name: scores.rows[name].to_numpy() for name in news2.PARTS}),
         )
+        # From a few of its parts, NEWS2 would look far worse than it is.
+        lacking = set(news2.PARTS) - set(manifest.features)
+        self._has_news2 = len(lacking) <= 1 and self._rows["news2"].is_not_nan().any()
         # Those counted apart have draws of their own, so that they cannot move the others' intervals at all.
         self._samples = {
             way: Sample.of(self._rows.filter(counted_as=way.value)["patient_id"].rank("dense").to_numpy())
@@ -72,7 +75,7 @@ class TrackAudit:
 
     def _audited(self, target: Target, *more: str, way: CountedAs = CountedAs.FOLLOWED) -> Cases:
         scores = output_names(self._recipe, target)
-        scores |= {"news2": "news2"} if self._rows["news2"].is_not_nan().any() else {}
+        scores |= {"news2": "news2"} if self._has_news2 else {}
         return self._cases(target, is_audited(target, way), scores, way, *more)
 
     def section(self, rivals: Rivals, revisions: dict[str, Revision]) -> Section:

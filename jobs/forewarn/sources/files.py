@@ -129,7 +129,9 @@ def _first_sheet(path: Place, content: bytes | None) -> bytes:
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         shown = (sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible)
-        sheets = [rows for name in shown if (rows := workbook.get_sheet_by_name(name).to_python())]
+        sheets = [
+            rows for name in shown if (rows := workbook.get_sheet_by_name(name, load_merged_cells=False).to_python())
+        ]
     except CalamineError:
         raise BadZipFile from None
     if len(sheets) != 1:

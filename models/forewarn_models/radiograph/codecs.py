@@ -12,7 +12,7 @@ from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.encaps import generate_frames
 
-from forewarn_models.radiograph.raster import RefusedImageError
+from forewarn_models.radiograph.raster import RefusedImageError, intact
 from forewarn_schemas.statuses import Reason
 
 _END_MARKER = b"\xff\xd9"  # JPEG's and JPEG-LS's EOI, and JPEG 2000's EOC
@@ -60,7 +60,7 @@ def decode(dataset: Dataset, least_side: int | None = None) -> NDArray[np.uint16
     elif syntax in _CODESTREAMS:
         pixels = _from_codestream(_frame(dataset), dataset, syntax, least_side)
     else:
-        raise RefusedImageError(Reason.UNSUPPORTED_ENCODING, f"TransferSyntaxUID is {uid.UID(syntax).name}")
+        raise RefusedImageError(Reason.UNSUPPORTED_ENCODING, f"TransferSyntaxUID is {uid.UID(intact(syntax)).name}")
     return pixels.astype(np.uint16, copy=False)
 
 

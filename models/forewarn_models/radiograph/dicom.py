@@ -13,7 +13,7 @@ from pydicom import Dataset, uid
 
 from forewarn_models.radiograph.codecs import decode
 from forewarn_models.radiograph.greyscale import brightness
-from forewarn_models.radiograph.raster import MAX_FILE_BYTES, Raster, RefusedImageError
+from forewarn_models.radiograph.raster import MAX_FILE_BYTES, Raster, RefusedImageError, intact
 from forewarn_models.radiograph.scope import check_layout, check_scope
 from forewarn_schemas.statuses import Reason
 
@@ -71,6 +71,7 @@ def read_dicom(content: bytes, voi: str, least_side: int | None = None) -> Raste
         if not dataset.get("PixelData"):
             raise RefusedImageError(Reason.CUT_SHORT, "the file ends before its PixelData does")
         check_layout(dataset)
+        _described(dataset)  # so that an accepted image can be described
         return Raster(decode(dataset, least_side), brightness(dataset, voi))
 
 
@@ -84,10 +85,14 @@ def identify_dicom(content: bytes) -> tuple[str, str]:
 
 def describe_dicom(content: bytes) -> dict[str, str]:
     with _parsed(content, header_only=True) as dataset:
-        stated = {
-            "device": " ".join(str(dataset.get(tag) or "") for tag in ("Manufacturer", "ManufacturerModelName")),
-            "view": str(dataset.get("ViewPosition") or "").upper(),
-            "bit_depth": str(dataset.BitsStored),
-            "encoding": dataset.file_meta.TransferSyntaxUID.name,
-        }
+        return _described(dataset)
+
+
+def _described(dataset: Dataset) -> dict[str, str]:
+    stated = {
+        "device": " ".join(intact(dataset.get(tag)) for tag in ("Manufacturer", "ManufacturerModelName")),
+        "view": str(dataset.get("ViewPosition") or "").upper(),
+        "bit_depth": str(dataset.BitsStored),
+        "encoding": dataset.file_meta.TransferSyntaxUID.name,
+    }
     return {name: text.strip()[:128] for name, text in stated.items() if text.strip()}

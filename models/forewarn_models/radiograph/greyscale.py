@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.multival import MultiValue
 
-from forewarn_models.radiograph.raster import WORDS, RefusedImageError
+from forewarn_models.radiograph.raster import WORDS, RefusedImageError, intact
 from forewarn_schemas.statuses import Reason
 
 Values = NDArray[np.float64]
@@ -77,7 +77,7 @@ def apply_voi(values: Values, dataset: Dataset, prefer: str) -> Values:
 def is_inverted(dataset: Dataset) -> bool:
     """PS3.3 C.8.11.3.1.2: MONOCHROME1 and INVERSE describe the same single inversion."""
     photometric = str(dataset.PhotometricInterpretation)
-    shape = str(dataset.get("PresentationLUTShape") or "").upper()
+    shape = intact(dataset.get("PresentationLUTShape")).upper()
     if shape and shape != ("INVERSE" if photometric == "MONOCHROME1" else "IDENTITY"):
         raise RefusedImageError(Reason.CONTRADICTORY, f"PresentationLUTShape is {shape[:16]} in {photometric}")
     return photometric == "MONOCHROME1"

@@ -34,6 +34,13 @@ class Raster:
     brightness: NDArray[np.float64]
 
 
+def intact(value: object) -> str:
+    """A tag's text. With a wrong length it swallows the tags after it, identifiers included, and must not be quoted."""
+    if "\0" in (text := str(value or "").rstrip("\0 ")) or "\\x00" in text:
+        raise RefusedImageError(Reason.UNREADABLE, "a tag of its header is damaged")
+    return text
+
+
 def check_size(rows: int, columns: int) -> None:
     if rows * columns > MAX_PIXELS:
         raise RefusedImageError(Reason.TOO_LARGE, f"{columns}x{rows} is over {MAX_PIXELS:,} pixels")

@@ -4,7 +4,7 @@ import re
 
 from pydicom import Dataset, uid
 
-from forewarn_models.radiograph.raster import RefusedImageError, check_size
+from forewarn_models.radiograph.raster import RefusedImageError, check_size, intact
 from forewarn_schemas.statuses import Reason
 
 _RADIOGRAPHS = (uid.ComputedRadiographyImageStorage, uid.DigitalXRayImageStorageForPresentation)
@@ -18,7 +18,7 @@ _LATERAL_CODES = ("399067008", "399173006", "399198007", "R-102CD", "R-10236", "
 
 
 def _words(value: object) -> str:
-    return re.sub(r"[^A-Z0-9]+", " ", str(value or "").upper()).strip()
+    return re.sub(r"[^A-Z0-9]+", " ", intact(value).upper()).strip()
 
 
 def _coded(dataset: Dataset, sequence: str) -> tuple[str, str]:
@@ -42,7 +42,7 @@ def scope_refusal(dataset: Dataset) -> Reason | None:
 
 
 def _check_modality(dataset: Dataset) -> None:
-    sop_class = uid.UID(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID") or "")
+    sop_class = uid.UID(intact(dataset.get("SOPClassUID") or dataset.file_meta.get("MediaStorageSOPClassUID")))
     modality = _words(dataset.get("Modality"))
     if modality not in ("CR", "DX", ""):
         raise RefusedImageError(Reason.OTHER_MODALITY, f"Modality is {modality}")
