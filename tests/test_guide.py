@@ -37,7 +37,7 @@ def test_the_guide_reaches_a_silent_deployment_and_nothing_leaks(trained, tmp_pa
     sys.addaudithook(lambda event, arguments: addresses.append(arguments[1]) if event == "socket.connect" else None)
     script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "deployment.md").read_text(), re.DOTALL))
     for line in (line for line in script.splitlines() if line.startswith("forewarn ")):
-        arguments = shlex.split(Template(line).substitute(CUT="2025-01-18", END="2025-01-19"))[1:]
+        arguments = shlex.split(Template(line).substitute(CUT="2025-01-17", END="2025-01-18"))[1:]
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == 0, result.output
         shown[arguments[0]] = result.output

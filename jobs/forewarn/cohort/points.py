@@ -9,6 +9,8 @@ from forewarn.sources.feeds import ceil_hour
 from forewarn_schemas.parts import Rescoring
 from forewarn_schemas.variables import DICTIONARY, Kind, names_of
 
+ROUND = r"@\d{8}T\d\dZ$"  # how the id of a rescoring ends
+
 
 def exam_points(exams: pl.DataFrame) -> pl.DataFrame:
     times = {"occurred_at": "acquired_at", "imaged_at": "imaged_at" if "imaged_at" in exams else "acquired_at"}

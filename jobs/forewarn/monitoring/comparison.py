@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from forewarn.cohort.points import ROUND
 from forewarn.monitoring.alerts import alert_of
 from forewarn.monitoring.effects import Effects
 from forewarn.monitoring.feeds import Survey
@@ -42,7 +43,9 @@ class Comparison:
             sides.source.set_aside,
             rules.min_exams,
         )
-        self._as_of, self._exams = as_of, with_patient_numbers(now.select("patient_id", "days_ago"))
+        rescored = sides.current["exam_id"].str.contains(ROUND) & bool(bundle.manifest.recipe.rescoring)
+        taken = now.filter(~rescored.gather(now["row"]))
+        self._as_of, self._exams = as_of, with_patient_numbers(taken.select("patient_id", "days_ago"))
         first, last = before.select(first=pl.min("at"), last=pl.max("at")).row(0)
         for feed, delays in sides.source.delays.items() if first else ():
             signals.append(Signal(f"delay {feed}", f"{feed}_delay", Group.FLOW, f"Delay of {feed}, in hours"))
