@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ from hypothesis import settings as hypothesis_settings
 
 import forewarn
 
+gc.set_threshold(forewarn.GC_THRESHOLD)
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # the workers already fill the cores
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -24,7 +26,21 @@ gbm = { trees = 20 }
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no worker is left alone with one at the end."""
-    longest = ["test_demo", "test_airflow", "test_scoring", "test_speedups", "test_audit", "test_flat_models"]
+    longest = [
+        f"test_{name}"
+        for name in (
+            "demo",
+            "airflow",
+            "recipes",
+            "services",
+            "speedups",
+            "audit",
+            "scoring",
+            "flat_models",
+            "cli",
+            "guide",
+        )
+    ]
     items.sort(key=lambda item: longest.index(item.path.stem) if item.path.stem in longest else len(longest))
 
 

@@ -1,6 +1,7 @@
 """The DAGs under a real scheduler, on the real Hannover radiographs."""
 
 import json
+import os
 import socket
 import sqlite3
 import subprocess
@@ -11,10 +12,10 @@ from contextlib import closing, contextmanager
 
 import polars as pl
 import pytest
+import urllib3
 
 import forewarn
 from commands import ROOT
-from forewarn.local_airflow import airflow_environment
 from large_store import large_store
 from stores import resealed
 
@@ -25,17 +26,27 @@ class Airflow:
             self.port = free.getsockname()[1]
         self.config, self.home = home / "forewarn.toml", home / "store" / "airflow"
         command = [sys.executable, "-m", "forewarn", "airflow", "--config", self.config, "--port", str(self.port)]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        parse_once = {"AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600"}
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | parse_once)
         self.process.stdout.readline()
 
     def query(self, sql, *values):
         with closing(sqlite3.connect(self.home / "airflow.db", timeout=60, autocommit=True)) as database:
             return database.execute(sql, values).fetchall()
 
+    def post(self, path, content, **headers):
+        response = urllib3.request(
+            "POST", f"http://127.0.0.1:{self.port}/{path}", json=content, headers=headers, timeout=120
+        )
+        assert response.status < 300, response.data
+        return response.json()
+
     def run(self, dag, **conf):
         name = uuid.uuid4().hex
-        command = [sys.executable, "-m", "airflow", "dags", "trigger", dag, "-r", name, "--conf", json.dumps(conf)]
-        subprocess.run(command, env=airflow_environment(self.config, self.home, self.port), check=True)
+        (login,) = json.loads((self.home / "simple_auth_manager_passwords.json.generated").read_text()).items()
+        token = self.post("auth/token", dict(zip(("username", "password"), login, strict=True)))["access_token"]
+        content = {"dag_run_id": name, "conf": conf, "logical_date": None}
+        self.post(f"api/v2/dags/{dag}/dagRuns", content, Authorization=f"Bearer {token}")
         return self.finished(dag, name)
 
     def finished(self, dag, name):

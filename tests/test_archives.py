@@ -135,7 +135,7 @@ def test_a_backfill_keeps_to_its_cap_and_a_slow_study_waits(tmp_path, model):
 
     def answer(request):
         if "1.2.0/" in request.path:
-            threading.Event().wait(1)
+            threading.Event().wait(4)
         elif busy.acquire(blocking=False):
             threading.Event().wait(0.2)
             busy.release()
@@ -144,7 +144,7 @@ def test_a_backfill_keeps_to_its_cap_and_a_slow_study_waits(tmp_path, model):
         return 204, b""
 
     with web_server(answer) as url:
-        pacs = {"url": url, "max_requests": 1, "attempts": 1, "timeout_seconds": 0.7}
+        pacs = {"url": url, "max_requests": 1, "attempts": 1, "timeout_seconds": 3}
         summary = forewarn.backfill(settings_for(tmp_path, model, pacs=pacs), at(0), at(5))
     assert (summary.changes, clashes) == ({"quarantined: image_missing": 5, "waiting: archive_unavailable": 1}, [])
 

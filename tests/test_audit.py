@@ -129,7 +129,7 @@ def test_a_worse_model_is_degraded_and_is_compared_with_the_other_on_the_same_ex
     settings = large_store(tmp_path, new, 6000, days=30, blur=0.8)
     result = forewarn.audit(settings, day(29), model_version=read_seal(new).version[:6])
     assert (result.verdict.finding, "AUC is 0." in result.verdict.explanation) == ("degraded", True)
-    found = result.sections["prospective"].comparisons[f"model {read_seal(old).version}"]["96"]
+    found = result.sections["prospective"].comparisons[f"model {read_seal(old).version} (tiny)"]["96"]
     assert (found.exams, found.auc_difference.high < -0.08, found.p < 0.001) == (
         result.sections["prospective"].targets["96"].exams,
         True,

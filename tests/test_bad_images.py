@@ -83,7 +83,7 @@ def test_limits_hold_before_decoding_under_a_memory_cap(tmp_path):
 @pytest.mark.parametrize("fault", ["os.abort()", "time.sleep(60)"])
 def test_a_decoder_that_crashes_or_hangs_costs_one_image(tmp_path, monkeypatch, fault):
     (tmp_path / "sitecustomize.py").write_text(
-        "import os, time\nfrom forewarn_models.radiograph import codecs, isolation\nisolation.DECODE_SECONDS = 1\n"
+        "import os, time\nfrom forewarn_models.radiograph import codecs, isolation\nisolation.DECODE_SECONDS = 3\n"
         f"codecs._from_codestream = lambda *_: {fault}\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

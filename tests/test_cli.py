@@ -1,3 +1,5 @@
+import json
+import os
 import subprocess
 import sys
 import zipfile
@@ -39,7 +41,7 @@ def test_predict_and_preview_answer_for_every_file(tmp_path, model):
     assert [(path.name, Image.open(path).size) for path in (tmp_path / "out").iterdir()] == [("a.png", (1024, 1024))]
 
 
-def test_cohort_runs_with_no_java_on_a_host_in_another_zone(tmp_path):
+def test_cohort_runs_from_python_dash_c_with_no_java_on_a_host_in_another_zone(tmp_path):
     tables = plain_tables("a")
     tables["exams"][0] |= {"acquired_at": "2020-10-24 03:30", "available_at": None}
     write_warehouse(tmp_path, tables)
@@ -47,8 +49,9 @@ def test_cohort_runs_with_no_java_on_a_host_in_another_zone(tmp_path):
     (tmp_path / "bin" / "java").write_text("#!/bin/sh\necho 'java version \"1.8.0\"' >&2\n")
     (tmp_path / "bin" / "java").chmod(0o755)
     options = ("--warehouse", tmp_path, "--timezone", ZONE, "--out", tmp_path / "out.parquet")
-    result = run_json("cohort", *options, TZ="Asia/Kolkata", JAVA_HOME="", PATH=f"{tmp_path / 'bin'}:/usr/bin:/bin")
-    assert result["counts"] == {"eligible": 1}
+    command = [sys.executable, "-c", "from forewarn.cli import main; main()", "cohort", "--json", *options]
+    host = {"TZ": "Asia/Kolkata", "JAVA_HOME": "", "PATH": f"{tmp_path / 'bin'}:/usr/bin:/bin"}
+    assert json.loads(subprocess.check_output(command, env=os.environ | host))["counts"] == {"eligible": 1}
     assert pl.read_parquet(tmp_path / "out.parquet").select("acquired_at", "as_of").row(0) == (at(1.5), at(2))
 
 
@@ -61,10 +64,5 @@ def test_the_wheel_holds_three_packages_and_the_dags(tmp_path):
         "forewarn_schemas",
     }
     assert {f"forewarn/dags/{path.name}" for path in (ROOT / "dags").glob("*.py")} <= set(names)
-    assert "forewarn_schemas/recipes/gmic-ensemble.toml" in names
-
-
-def test_the_api_works_from_python_dash_c(tmp_path):
-    program = "import sys, forewarn as f; print(f.build_cohort(f.load_settings(warehouse=sys.argv[1])).counts)"
-    output = subprocess.check_output([sys.executable, "-c", program, write_warehouse(tmp_path, plain_tables("a"))])
-    assert output == b"{'eligible': 1}\n"
+    sources = (path for home in ("jobs", "models", "schemas") for path in (ROOT / home).glob("*/**/*.*"))
+    assert {"/".join(p.relative_to(ROOT).parts[1:]) for p in sources if p.suffix != ".pyc"} <= set(names)

@@ -124,5 +124,6 @@ def test_recalibration_changes_only_the_fusion_and_keeps_its_patients_out_of_aud
 
 def test_the_demo_leaves_other_files_alone(tmp_path):
     (tmp_path / "mine.txt").touch()
-    assert "not empty" in run("demo", tmp_path).stderr
+    with pytest.raises(forewarn.ForewarnError, match="not empty"):
+        forewarn.run_demo(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]

@@ -21,6 +21,7 @@ from forewarn_models.phantom import chest_phantom
 from forewarn_models.radiograph.tensor import network_input
 from forewarn_models.training.calibration import fit_calibration, fit_fusion
 from forewarn_models.training.clinical import train_booster
+from forewarn_models.training.exams import ClinicalRows
 from forewarn_models.training.export import check_export, export_network
 from forewarn_models.training.gmic import Gmic, Outputs, curve_loss, top_r_pool, window_loss
 from forewarn_models.training.split import split_patients
@@ -99,14 +100,19 @@ def test_a_missing_value_is_not_read_as_zero():
     assert booster.predict([[np.nan]])[0] == pytest.approx(0.2, abs=0.08)
 
 
+def parts_of(patients, labels, times, recipe):
+    nowhere, served = np.full(len(patients), ""), np.zeros(len(patients), bool)
+    return split_patients(ClinicalRows(patients, labels[:, :0], labels), times, nowhere, served, recipe)
+
+
 def test_the_split_keeps_patients_whole_and_ignores_row_order():
     rng = np.random.default_rng(0)
     patients, labels = rng.integers(0, 400, 1000).astype(str), (rng.random((1000, 4)) < 0.2) * 1.0
     times = np.datetime64("2020-01-01") + (patients.astype(int) + rng.integers(0, 30, 1000)).astype("timedelta64[D]")
-    parts = split_patients(patients, labels, times, PAPER)
+    parts = parts_of(patients, labels, times, PAPER)
     assert len(set(zip(patients, parts, strict=True))) == len(set(patients))
-    assert (split_patients(patients[::-1], labels[::-1], times[::-1], PAPER) == parts[::-1]).all()
-    parts = split_patients(patients, labels, times, PAPER.changed({"split": {"by": "time"}}))
+    assert (parts_of(patients[::-1], labels[::-1], times[::-1], PAPER) == parts[::-1]).all()
+    parts = parts_of(patients, labels, times, PAPER.changed({"split": {"by": "time"}}))
     fitted = np.isin(parts, ["development", "calibration"])
     assert times[fitted].max() < times[parts == "test"].min()
     assert not set(patients[parts != "test"]) & set(patients[parts == "test"])

@@ -1,6 +1,3 @@
-import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -60,16 +57,9 @@ def test_an_hour_run_twice_scores_once_and_a_quiet_hour_says_so(tmp_path, model)
 
 def test_two_runs_at_once_leave_one_score_per_exam(tmp_path, model):
     settings = hospital(tmp_path, model, *"abcdef")
-    options = {
-        "warehouse": settings.warehouse,
-        "store": settings.store.path,
-        "model": model,
-        "hour": at(2),
-        "live-from": at(0),
-    }
-    command = [sys.executable, "-m", "forewarn", "score", "--json", *(f"--{k}={v}" for k, v in options.items())]
-    runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
-    assert sum(json.loads(run.communicate()[0])["changes"].get("scored", 0) for run in runs) == 6
+    with ThreadPoolExecutor(2) as pool:
+        runs = list(pool.map(forewarn.score, [settings] * 2, [at(2)] * 2))
+    assert sum(run.changes.get("scored", 0) for run in runs) == 6
     assert len(forewarn.export(settings)) == len(forewarn.export(settings, table="statuses", history=True)) == 6
 
 

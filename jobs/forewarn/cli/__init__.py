@@ -1,7 +1,9 @@
 """The command line. Each command is a thin call of a public function, and loads its libraries only when run."""
 
+import gc
 import sys
 
+from forewarn import GC_THRESHOLD
 from forewarn.cli import modelling, oversight, site, upkeep
 from forewarn.cli.commands import app
 from forewarn_schemas.errors import ForewarnError
@@ -13,6 +15,7 @@ app.add_typer(upkeep.app)
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)
     try:
         app()
     except ForewarnError as error:

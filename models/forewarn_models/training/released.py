@@ -36,7 +36,8 @@ _SINGLE_INPUTS = {
     "temp": "temperature",
     "weight": "weight",
 }
-_LABS = names_of(DICTIONARY, [Kind.LAB])  # in the order of the paper's Supplementary Table 1
+# In the order of the paper's Supplementary Table 1.
+_LABS = [name for name in names_of(DICTIONARY, [Kind.LAB]) if DICTIONARY[name].by_default]
 _FEATURES = (
     *_SINGLE_INPUTS.values(),
     *(f"{lab}_{end}" for end in ("max", "min") for lab in _LABS),
