@@ -94,7 +94,11 @@ class _Rewriter:
             return False
         images, channels, height, width = self.shapes[node.input[0]]
         tiles = images * -(-height // TILE) * -(-width // TILE)
-        return self.shapes[node.input[1]][2:] == [3, 3] and channels >= MIN_CHANNELS and tiles >= MIN_TILES
+        return (
+            self.shapes[node.input[1]][2:] == [3, 3]
+            and min(channels, self.shapes[node.input[1]][0]) >= MIN_CHANNELS
+            and tiles >= MIN_TILES
+        )
 
     def convolve(self, node: onnx.NodeProto) -> _Pixels:
         source, (outputs, channels, _, _) = self.as_pixels(node.input[0]), self.shapes[node.input[1]]
