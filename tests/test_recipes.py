@@ -101,7 +101,10 @@ def test_a_held_out_site_is_the_whole_test_set(site):
 
 def test_live_rescoring_reads_no_image_again_and_equals_the_backfill(site, tmp_path):
     live, first, last = site("augmented-index", "live"), START + timedelta(hours=30), START + timedelta(hours=41)
-    forewarn.score(live, first)
+    outputs = live.outputs.model_copy(update={"fhir": tmp_path / "fhir", "allow_demo": True})
+    assert forewarn.score(live.model_copy(update={"outputs": outputs}), first).published == {
+        "fhir": len(scores_of(live))
+    }
     before = scores_of(live)
     shutil.copytree(live.warehouse / "images", tmp_path / "images")
     for exam in before["exam_id"].unique():

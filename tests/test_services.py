@@ -20,7 +20,8 @@ import forewarn
 from commands import ROOT
 from forewarn.sources.focus import Focus
 from forewarn.sources.snapshot import read_snapshot
-from forewarn_schemas.config import Settings
+from forewarn.spark import master_of
+from forewarn_schemas.config import Settings, Spark
 from forewarn_schemas.documents import merged
 from forewarn_schemas.errors import ConfigError, UnavailableError
 from forewarn_schemas.places import place
@@ -217,6 +218,8 @@ def test_a_wrong_password_is_named_and_not_shown(hospital, postgres, orthanc, mo
 def test_outputs_are_safe_to_repeat_and_closed_to_a_demo_model(hospital, postgres, monkeypatch):
     monkeypatch.setenv("AIRFLOW_HOME", str(hospital.home / "airflow"))
     monkeypatch.setenv("AIRFLOW_CONN_SCORES", postgres.url.replace("forewarn@", f"forewarn:{PASSWORD}@"))
+    monkeypatch.setenv("AIRFLOW_CONN_CLUSTER", "spark://master.invalid:7077")
+    assert master_of(Spark(connection="cluster")) == "spark://master.invalid:7077"
     outputs = {"database": {"connection": "scores"}, "fhir": hospital.home / "fhir"}
     source, hour = {"database": postgres.settings, "images": hospital.images}, START + timedelta(hours=30)
     with pytest.raises(ConfigError, match="synthetic"):

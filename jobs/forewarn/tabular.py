@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from forewarn.files import replacing
 from forewarn_schemas.errors import ConfigError
+from forewarn_schemas.places import check_local
 
 _NEGATIVE_NUMBER = r"^-\d+([.,]\d+)?$"
 
@@ -35,6 +36,7 @@ def as_map(columns: Mapping[str, pl.Expr]) -> pl.Expr:
 
 
 def check_destination(path: Path) -> None:
+    check_local(path)
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise ConfigError(f"Cannot tell the format of {path}: end its name in .csv or .parquet.")
 

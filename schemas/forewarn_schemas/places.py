@@ -40,6 +40,11 @@ def place(where: Place | str, beside: Path = Path()) -> Place:
     return UPath(str(where).rstrip("/"), use_listings_cache=False)
 
 
+def check_local(where: Path | str) -> None:
+    if str(where).startswith("s3:/"):  # as a path, its second slash is gone
+        raise ConfigError("--out must be on this machine. Copy it to S3 afterwards.")
+
+
 def below(folder: Place, path: Place | str) -> str:
     """`path` without `folder`, if it starts with it."""
     return str(path).removeprefix(str(folder).rstrip("/") + "/")

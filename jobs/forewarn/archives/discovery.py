@@ -102,7 +102,9 @@ def _joined(*levels: Dataset) -> Dataset:
 def _from_pacs(pacs: Pacs, settings: Settings, focus: Focus | None) -> list[Row]:
     def rows(study: Dataset) -> list[Row]:
         uid, images = str(study.StudyInstanceUID), []
-        if focus and focus.key == "exam_id" and acquisition_time(study):  # only its patient is in question
+        if (
+            focus and focus.key == "exam_id" and focus.thin and acquisition_time(study)
+        ):  # only its patient is in question
             return list(exam_rows(uid, [Image(_joined(study), uid)]))
         for series in pacs.find("SERIES", {"StudyInstanceUID": uid}, _SERIES):
             if series.get("Modality") in RADIOGRAPHY:

@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import polars as pl
@@ -18,6 +18,11 @@ def _reference(kind: str, name: str) -> dict[str, Any]:
     return (
         {"reference": f"{kind}/{name}"} if _FHIR_ID.fullmatch(name) else {"type": kind, "identifier": {"value": name}}
     )
+
+
+def _period(start: datetime, hours: float | None) -> dict[str, str]:
+    """A risk for the rest of the stay has no end."""
+    return {"start": start.isoformat()} | ({"end": (start + timedelta(hours=hours)).isoformat()} if hours else {})
 
 
 def _assessment(rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -37,10 +42,7 @@ def _assessment(rows: list[dict[str, Any]]) -> dict[str, Any]:
             {
                 "outcome": {"text": " or ".join(row["events"].split())},
                 "probabilityDecimal": round(row["risk"], 6),
-                "whenPeriod": {
-                    "start": row["occurred_at"].isoformat(),
-                    "end": (row["occurred_at"] + timedelta(hours=row["hours"])).isoformat(),
-                },
+                "whenPeriod": _period(row["occurred_at"], row["hours"]),
             }
             for row in rows
         ],

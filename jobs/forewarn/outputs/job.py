@@ -59,7 +59,7 @@ def publish(settings: Settings, since: Moment | None = None, *, clock: Clock = n
         wide.with_columns(
             target=pl.lit(target.name),
             events=pl.lit(" ".join(target.events or manifest.recipe.population.adverse_events)),
-            hours=pl.lit(target.hours, pl.Float64),
+            hours=pl.lit(None if target.until else target.hours, pl.Float64),
             risk=pl.col("outputs").map.get(f"risk_{target.name}"),
         ).drop("outputs")
         for target in manifest.recipe.targets

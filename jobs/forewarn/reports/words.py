@@ -36,7 +36,7 @@ def title(code: str) -> str:
 
 def horizon(target: Target) -> str:
     if math.isinf(target.hours):
-        return f"The stay ({target.name})" if target.until else target.name
+        return f"{title(target.name)} in the stay" if target.until else target.name
     return f"{target.hours:g} h" + (f" ({target.name})" if target.name != f"{target.hours:g}" else "")
 
 

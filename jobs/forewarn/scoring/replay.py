@@ -102,7 +102,7 @@ def _recomputed(settings: Settings, bundle: Bundle, scores: pl.DataFrame, hour: 
         hour,
         lambda exams: exams.join(scores, on="exam_id", how="semi"),
         recipe.triggers(settings.dictionary),
-        Focus(since=scores.select(pl.min("occurred_at")).item() - timedelta(days=1), until=hour),
+        Focus(scores[key := "patient_id" if recipe.points == "labs" else "exam_id"], key),
         earlier_exams=any(isinstance(rule, FirstExam) for rule in population.rules),
     )
     if snapshot.selected.is_empty():

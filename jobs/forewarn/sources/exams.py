@@ -24,6 +24,6 @@ def read_exams(reader: TableReader, register: Register, focus: Focus | None) -> 
 
 def latest_rows(reader: TableReader, register: Register, exam_ids: pl.Series, as_of: datetime) -> pl.DataFrame:
     """What the source says of these exams by `as_of`, newest row first."""
-    rows = read_exams(reader, register, Focus(exam_ids, "exam_id"))
+    rows = read_exams(reader, register, Focus(exam_ids, "exam_id", thin=True))
     rows = rows.filter(GOOD, pl.col("exam_id").is_in(exam_ids.implode()), pl.col("known_at") <= as_of)
     return rows.sort("known_at", descending=True, maintain_order=True)

@@ -23,4 +23,4 @@ class Focus:
     until: datetime | None = None
     codes: tuple[str, ...] = ()  # the only ones wanted, in lower case
     settled: pl.Series = field(default_factory=_none)  # exams that need not be looked into
-    thin: bool = False  # whether to leave the other rows unchecked, even where they must be read
+    thin: bool = False  # whether a glance will do: other rows go unchecked, and a PACS is asked of studies only

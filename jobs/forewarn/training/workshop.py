@@ -11,9 +11,11 @@ from pathlib import Path
 from forewarn.clock import Moment, floor_hour, instant, now
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError, ForewarnError
+from forewarn_schemas.places import check_local
 
 
 def check_new(out: Path | str) -> Path:
+    check_local(out)
     target = Path(out).absolute()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise ConfigError(f"{out} already exists, and models are never overwritten: choose another --out.")
