@@ -27,7 +27,7 @@ from forewarn_schemas.errors import ConfigError, ForewarnError
 from forewarn_schemas.places import Place
 from forewarn_schemas.recipe import Preprocessing
 from forewarn_schemas.statuses import Reason
-from forewarn_schemas.tables import EVENTS, EXAMS, OBSERVATIONS, PATIENTS, TABLES, Table
+from forewarn_schemas.tables import ADVERSE_EVENTS, EVENTS, EXAMS, OBSERVATIONS, PATIENTS, TABLES, Table
 from forewarn_schemas.variables import Kind
 
 _SAMPLE = 10  # exams whose images are fetched
@@ -102,7 +102,7 @@ class _Checker:
             found.delays[feed] = Delay(*pl.concat(parts).select(figures).row(0))
         found.set_aside |= {table.name: dict(+reader.set_aside)} if +reader.set_aside else {}
         if table is EVENTS:
-            found.events = dict(words.most_common())
+            found.events = dict.fromkeys(ADVERSE_EVENTS, 0) | dict(words.most_common())
         if table is OBSERVATIONS:
             found.variables, found.unknown_units = dict(words.most_common()), dict(units.most_common())
             found.unmapped_codes = dict(reader.unmapped.most_common(_MOST_CODES))
