@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from selenium.webdriver.support.wait import WebDriverWait
@@ -8,7 +9,9 @@ from selenium.webdriver.support.wait import WebDriverWait
 import forewarn
 from browser import opened, text_of
 from commands import run
+from forewarn_schemas import suites
 from forewarn_schemas.errors import BrokenTableError
+from warehouses import settings_for
 
 
 def exams(seed, count):
@@ -109,3 +112,15 @@ def test_resampled_real_patients_raise_no_alert(shared, tmp_path):
     rows, rng = pl.read_csv(shared / "data/stony-brook/patients.csv", infer_schema=False), np.random.default_rng(0)
     current = rows[1::2][rng.integers(523, size=5000)].with_columns(to_patient_id=pl.int_range(pl.len()))
     assert named(drift(tmp_path, current, rows[::2])[0]) == []
+
+
+def test_data_docs_show_every_result_and_no_value(caplog, tmp_path):
+    frame = pd.DataFrame({"hours since labs": [7.5] * 50, "crp": [123456.0] * 50, "crp has a known unit": True})
+    rules = [
+        suites.freshness_rule("labs", 6),
+        *suites.variable_rules("crp", settings_for(tmp_path).dictionary["crp"], 50),
+    ]
+    outcomes, page = suites.validate("feeds", frame, rules)
+    assert [outcome.passed for outcome in outcomes] == [False, False, True]
+    assert "7.5" in page and "50 unexpected values" in page and "123456" not in page
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]

@@ -106,10 +106,10 @@ def validate(name: str, frame: pd.DataFrame, rules: Sequence[Rule]) -> tuple[lis
     for result in results.results:
         number, config = result.expectation_config.meta.pop("rule"), result.expectation_config
         is_age = config.kwargs["column"].startswith("hours since")
-        kept = {
-            key: value for key, value in result.result.items() if key in _COUNTS or (is_age and key == "observed_value")
-        }
-        result.result, result.exception_info = kept, {"raised_exception": False}
+        kept = {key: value for key, value in result.result.items() if key in _COUNTS}
+        if is_age and "observed_value" in result.result:
+            kept["observed_value"] = float(result.result["observed_value"])  # GX cannot print NumPy's numbers
+        result.result, result.exception_info = kept, {}
         observed = (
             f"{kept.get('observed_value', 0):,.0f} hours"
             if is_age
