@@ -43,11 +43,13 @@ class Airflow:
 
     def run(self, dag, **conf):
         name = uuid.uuid4().hex
+        self.send(f"dags/{dag}/dagRuns", {"dag_run_id": name, "conf": conf, "logical_date": None})
+        return self.finished(dag, name)
+
+    def send(self, path, content):
         (login,) = json.loads((self.home / "simple_auth_manager_passwords.json.generated").read_text()).items()
         token = self.post("auth/token", dict(zip(("username", "password"), login, strict=True)))["access_token"]
-        content = {"dag_run_id": name, "conf": conf, "logical_date": None}
-        self.post(f"api/v2/dags/{dag}/dagRuns", content, Authorization=f"Bearer {token}")
-        return self.finished(dag, name)
+        self.post(f"api/v2/{path}", content, Authorization=f"Bearer {token}")
 
     def finished(self, dag, name):
         """The state of the DAG's first run whose id starts so, and what its first task returned."""
@@ -63,7 +65,7 @@ class Airflow:
         pytest.fail(f"{dag} did not finish")
 
     @contextmanager
-    def using(self, warehouse, store):
+    def using(self, warehouse, store, more=""):
         """Tasks read the settings file afresh, so no scheduled run may start while it is swapped."""
         for dag in ("forewarn_hourly", "forewarn_audit", "forewarn_drift", "forewarn_maintenance"):
             self.finished(dag, "scheduled")
@@ -75,7 +77,7 @@ class Airflow:
             time.sleep(1)
         before = self.config.read_text()
         self.config.write_text(
-            f'source.path = "{warehouse}"\nstore.path = "{store}"\nscoring.live_from = 2020-01-01T00:00:00Z'
+            f'source.path = "{warehouse}"\nstore.path = "{store}"\nscoring.live_from = 2020-01-01T00:00:00Z\n{more}'
         )
         yield forewarn.load_settings(self.config)
         self.config.write_text(before)
@@ -134,7 +136,8 @@ def test_a_degraded_model_and_a_new_severe_alert_each_fail_a_task(airflow, model
 
 def test_the_training_dag_makes_a_challenger_and_promotes_nothing(airflow, trained, tmp_path):
     (tmp_path / "mine.toml").write_text("split.min_events = 2\ngbm = { learning_rate = 0.1, trees = 9, leaves = 4 }")
-    with airflow.using(trained / "warehouse", tmp_path / "store") as settings:
+    with airflow.using(trained / "warehouse", tmp_path / "store", 'spark.connection = "own"') as settings:
+        airflow.send("connections", {"connection_id": "own", "conn_type": "spark", "host": "local[1]"})
         state, found = airflow.run("forewarn_train", recipe=str(tmp_path / "mine.toml"))
     roles = [(each.model_version, each.role) for each in forewarn.list_models(settings).models]
     assert (state, roles) == ("success", [(found["model_version"], "challenger")])

@@ -1,5 +1,7 @@
 """The receiver, TLS and retries, against peers that the tests start; and what headers say of time."""
 
+import json
+import re
 import ssl
 import threading
 from contextlib import contextmanager
@@ -147,6 +149,28 @@ def test_a_backfill_keeps_to_its_cap_and_a_slow_study_waits(tmp_path, model):
         pacs = {"url": url, "max_requests": 1, "attempts": 1, "timeout_seconds": 3}
         summary = forewarn.backfill(settings_for(tmp_path, model, pacs=pacs), at(0), at(5))
     assert (summary.changes, clashes) == ({"quarantined: image_missing": 5, "waiting: archive_unavailable": 1}, [])
+
+
+def test_discovery_spares_a_pacs_the_distant_past_and_other_body_parts(tmp_path, model):
+    write_warehouse(tmp_path / "warehouse", plain_tables("a"))
+    asked = []
+
+    def answer(request):
+        asked.append(request.path)
+        (found := Dataset()).update({"StudyInstanceUID": "1.2", "SeriesInstanceUID": "1.2.3", "Modality": "DX"})
+        found.BodyPartExamined = "KNEE"
+        return 200, json.dumps([found.to_json_dict()] * ("offset=0" in request.path)).encode()
+
+    def days_asked(day, **options):
+        asked.clear()
+        forewarn.score(settings, at(24 * day), **options)
+        assert not [path for path in asked if "instances" in path]
+        return len(set(re.findall(r"StudyDate=(\d+)", " ".join(asked))))
+
+    with web_server(answer) as url:
+        settings = settings_for(tmp_path, model, source={"discover_exams": True}, pacs={"url": url})
+        first, next_day, after_an_outage = days_asked(60), days_asked(61), days_asked(91)
+        assert (first > 60, next_day, after_an_outage, days_asked(91, reconcile=True)) == (True, 18, 47, first + 31)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,12 +11,13 @@ from sklearn.metrics import roc_auc_score
 
 import forewarn
 from browser import opened, text_of
-from commands import ROOT, run_json
+from commands import run_json
 from forewarn.store.ledger import Ledger
 from forewarn.store.tables import SPLITS
 from forewarn_models.bundle import read_seal
 from forewarn_schemas.errors import BrokenTableError, ConfigError
 from large_store import START, large_store
+from manual import follow
 from stores import resealed
 from warehouses import at, event, plain_tables, settings_for, write_image, write_warehouse
 
@@ -225,14 +224,9 @@ def test_a_model_whose_split_is_elsewhere_is_not_audited_on_its_training_period(
 
 
 def test_real_timed_outcomes_from_tongji(shared, tmp_path):
-    example = ROOT / "examples" / "tongji"
-    subprocess.run(
-        [sys.executable, example / "make_warehouse.py", shared / "data/tongji/time_series_375.xlsx", tmp_path],
-        check=True,
-    )
-    settings = forewarn.load_settings(tmp_path / "forewarn.toml")
-    forewarn.train(settings, tmp_path / "model", example / "recipe.toml", as_of="2020-02-15")
-    forewarn.backfill(settings, "2020-01-01", "2020-03-31")
+    shutil.copy(shared / "data/tongji/time_series_375.xlsx", tmp_path)
+    follow("tongji", tmp_path)
+    settings = forewarn.load_settings(tmp_path / "tongji" / "forewarn.toml")
     section = forewarn.audit(settings).sections["backfilled"]
     assert adds_up(section.flow)
     assert section.targets["96"].all_exams["risk"].auc.low > 0.75

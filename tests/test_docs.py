@@ -2,6 +2,8 @@ import re
 import shlex
 import tomllib
 
+import numpy as np
+import polars as pl
 import pytest
 from typer.main import get_command
 
@@ -11,12 +13,29 @@ from forewarn_schemas.config import Settings
 from forewarn_schemas.recipe import load_recipe
 from forewarn_schemas.statuses import Reason
 from forewarn_schemas.variables import DICTIONARY
+from manual import blocks, follow
 
 PAGES = {path.stem: path.read_text() for path in (ROOT / "docs").glob("*.md")}
 
 
 def examples(page):
-    return re.findall(r"```toml\n(.*?)```", PAGES[page], re.DOTALL)
+    return blocks(page, "toml")
+
+
+def test_the_commands_for_flat_tables_run_as_they_are_shown(tmp_path):
+    rng = np.random.default_rng(0)
+    risk = rng.random(400)
+    rows = pl.DataFrame({"patient_id": np.arange(400), "spo2": 99 - 20 * risk, "died": rng.random(400) < risk})
+    for name in ("exams", "new"):
+        rows.write_csv(tmp_path / f"{name}.csv")
+    (tmp_path / "my.toml").write_text('extends = "table"\ntargets = [{ name = "died" }]\nsplit.folds = 2')
+    follow("training", tmp_path, slice(2, None))
+    rows = pl.read_csv(tmp_path / "risks.csv").select("spo2", "died", mrn="patient_id", risk="risk_died")
+    rows.write_csv(tmp_path / "scores.csv")
+    assert "AUC" in follow("audits", tmp_path)["audit"]
+    rows.write_csv(tmp_path / "2025.csv")
+    rows.with_columns(pl.col("spo2") / 100, month=1).write_csv(tmp_path / "2026.csv")
+    assert "spo2" in follow("drift", tmp_path)["drift"]
 
 
 def test_the_configuration_example_is_valid_and_shows_every_section():

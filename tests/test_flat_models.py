@@ -7,7 +7,6 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import forewarn
-from commands import ROOT, run_json
 from forewarn_models.bundle import open_bundle
 from forewarn_models.ensemble import Ensemble
 from forewarn_models.phantom import chest_phantom
@@ -19,6 +18,7 @@ from forewarn_models.training.weights import build, read_checkpoint
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError, ConfigError
 from forewarn_schemas.recipe import load_recipe
+from manual import follow
 
 SMALL = """
 extends = "demo"
@@ -161,13 +161,11 @@ def test_imputation_takes_no_signal_from_what_is_missing(tmp_path):
 
 def test_stony_brook_on_patients_that_training_never_saw(shared, tmp_path):
     rows = pl.read_csv(shared / "data/stony-brook/patients.csv", infer_schema=False)
-    rows[::2].write_csv(tmp_path / "seen.csv")
+    rows[::2].write_csv(tmp_path / "patients.csv")
     unseen = rows[1::2]
-    unseen.drop("last.status", "is_icu", "was_ventilated").write_csv(tmp_path / "unseen.csv", separator=";")
-    recipe = ROOT / "examples/stony-brook/recipe.toml"
-    run_json("train", "--recipe", recipe, "--table", tmp_path / "seen.csv", "--out", tmp_path / "model")
+    unseen.drop("last.status", "is_icu", "was_ventilated").write_csv(tmp_path / "others.csv", separator=";")
+    follow("stony-brook", tmp_path, slice(2))
     assert len(open_bundle(tmp_path / "model").manifest.features) == 25
-    forewarn.predict_table(tmp_path / "unseen.csv", tmp_path / "model", tmp_path / "risks.csv")
     found = pl.read_csv(tmp_path / "risks.csv", infer_schema_length=None)
     assert found["to_patient_id"].equals(unseen["to_patient_id"])
     outcomes = {

@@ -1,19 +1,16 @@
 """docs/deployment.md, followed to the letter on a hospital whose names and ids are all marked."""
 
 import re
-import shlex
 import shutil
 import sys
 from ipaddress import ip_address
-from string import Template
 
 import polars as pl
 import pydicom
-from typer.testing import CliRunner
 
-from commands import ROOT
+import forewarn
 from conftest import TINY_RECIPE
-from forewarn.cli import app
+from manual import blocks, follow
 
 MARKER = "Zq7"
 
@@ -33,14 +30,12 @@ def test_the_guide_reaches_a_silent_deployment_and_nothing_leaks(trained, tmp_pa
     marked(trained / "warehouse", tmp_path / "warehouse")
     (tmp_path / "recipe.toml").write_text(TINY_RECIPE)
     monkeypatch.chdir(tmp_path)
-    addresses, shown = [], {}
+    addresses = []
     sys.addaudithook(lambda event, arguments: addresses.append(arguments[1]) if event == "socket.connect" else None)
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "deployment.md").read_text(), re.DOTALL))
-    for line in (line for line in script.splitlines() if line.startswith("forewarn ")):
-        arguments = shlex.split(Template(line).substitute(CUT="2025-01-17", END="2025-01-18"))[1:]
-        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        shown[arguments[0]] = result.output
+    shown = follow("deployment", tmp_path, CUT="2025-01-17", END="2025-01-18")
+    exec(blocks("scoring", "python")[0], names := {})
+    shown |= follow("reliability", tmp_path, PATIENT=names["scores"]["patient_id"][0])
+    assert 0 < len(forewarn.export(names["settings"], mode="live")) < len(names["scores"])
 
     assert "10 readable" in shown["check"] and "scored" in shown["backfill"]
     assert re.match(r"([1-9]\d*) of \1 live scores", shown["replay"])

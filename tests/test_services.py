@@ -2,8 +2,6 @@
 
 import json
 import logging
-import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -14,6 +12,7 @@ import polars as pl
 import psutil
 import pydicom
 import pytest
+import sqlalchemy as sa
 from polars.testing import assert_frame_equal
 
 import forewarn
@@ -26,6 +25,7 @@ from forewarn_schemas.documents import merged
 from forewarn_schemas.errors import ConfigError, UnavailableError
 from forewarn_schemas.places import place
 from forewarn_schemas.tables import TABLES
+from manual import follow
 from servers import PASSWORD, Minio, Orthanc, Postgres, SparkDaemon, wait_for
 
 pytestmark = pytest.mark.services
@@ -291,15 +291,18 @@ def test_images_and_reports_on_s3(hospital, bucket):
     assert write_text(bucket / "reports" / "index.html", "\u00b5").read_text() == "\u00b5"
 
 
-def test_mimic_agrees_with_an_independent_query(postgres, shared, tmp_path):
-    example = ROOT / "examples" / "mimic-iv"
-    command = [sys.executable, example / "load.py", shared / "data" / "mimic-iv-demo", postgres.url]
-    subprocess.run(command, check=True, env=os.environ | {"PGPASSWORD": PASSWORD})
-    config = shutil.copy(example / "forewarn.toml", tmp_path)
-    settings = forewarn.load_settings(config)
-    database = settings.source.database.model_copy(update=postgres.settings)
-    settings = settings.model_copy(update={"source": settings.source.model_copy(update={"database": database})})
-    found = forewarn.build_cohort(settings, "2210-01-01T00:00Z").exams
+def test_mimic_agrees_with_an_independent_query(postgres, shared, tmp_path, monkeypatch):
+    (tmp_path / "mimic-iv-demo").symlink_to(shared / "data" / "mimic-iv-demo")
+    for name, value in {
+        "HOST": "127.0.0.1",
+        "PORT": postgres.engine.url.port,
+        "USER": "forewarn",
+        "PASSWORD": PASSWORD,
+    }.items():
+        monkeypatch.setenv(f"PG{name}", str(value))
+    follow("mimic-iv", tmp_path)
+    found = pl.read_csv(tmp_path / "cohort.csv", schema_overrides={"exam_id": pl.String}, infer_schema_length=None)
+    monkeypatch.setattr(postgres, "engine", sa.create_engine("postgresql:///mimic", poolclass=sa.NullPool))
     columns = ("exam_id", "status", "reason", "heart_rate", "creatinine_min", "creatinine_max", "label_24", "label_96")
     expected = postgres.sql((ROOT / "tests" / "mimic_oracle.sql").read_text())
     assert sorted(found.select(columns).rows(), key=str) == sorted(expected, key=str)

@@ -12,6 +12,7 @@ import pytest
 
 import forewarn
 from forewarn.sources.canonical import GOOD, table_readers
+from forewarn.sources.focus import Focus
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError
 
@@ -202,3 +203,26 @@ def test_an_incomplete_fhir_export_is_refused(tmp_path):
     (tmp_path / "1.ndjson").write_text(json.dumps(result("a", "8867-4", 80, 2)) + '\n{"resourceType": "Obs')
     with pytest.raises(BrokenTableError, match=r"cut short .* line 2"):
         read(tmp_path, "fhir", "observations", "patient_id")
+
+
+def test_a_job_keeps_only_its_own_fhir_observations_with_their_corrections(tmp_path):
+    def of(patient, resource, **changes):
+        return resource | {"subject": {"reference": f"Patient/{patient}"}} | changes
+
+    rate, later = result("moved", "8867-4", 80, 2, code="/min"), "2020-06-01T10:00:00Z"
+    resources = [
+        of("p", rate),
+        of("q", result("moved", "8867-4", 80, 5, "corrected", code="/min")),
+        of("q", rate, id="old"),
+        of("r", rate, id="late", issued=later),
+        of("s", rate, id="new", effectiveDateTime=later),
+    ]
+    reader = table_readers(settings_of(export(tmp_path, resources), "fhir"))["observations"]
+    rows = reader.whole(Focus(pl.Series(["p"]), since=datetime(2020, 6, 1, tzinfo=UTC)))
+    assert sorted(rows.select("patient_id", "cancelled").rows()) == [
+        ("p", False),
+        ("p", True),
+        ("q", False),
+        ("r", False),
+        ("s", False),
+    ]

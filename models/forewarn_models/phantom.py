@@ -30,19 +30,21 @@ def phantom_and_opacities(
 def _drawn(
     rng: np.random.Generator, severity: float, rows: int, columns: int
 ) -> tuple[NDArray[np.uint16], NDArray[np.float32], NDArray[np.float32]]:
-    y, x = np.mgrid[-1 : 1 : complex(_DRAWN), -1 : 1 : complex(_DRAWN)].astype(np.float32)
+    x = np.linspace(-1, 1, _DRAWN, dtype=np.float32)
+    y = x[:, None]
     zoom = rng.uniform(0.92, 1.08)
     x, y = (x - rng.normal(0, 0.03)) * zoom, (y - rng.normal(0, 0.03)) * zoom
 
     def ellipse(cx: float, cy: float, rx: float, ry: float, edge: float = 0.08) -> NDArray[np.float32]:
-        inside = (1 - np.hypot((x - cx) / rx, (y - cy) / ry)) / edge
+        across, down = ((x - cx) / rx).astype(float), ((y - cy) / ry).astype(float)
+        inside = (1 - np.sqrt(across**2 + down**2).astype(np.float32)) / edge
         return np.asarray(np.clip(inside, 0, 1), dtype=np.float32)
 
     heart = ellipse(0.12, 0.28, rng.uniform(0.22, 0.3), 0.26, 0.25)
     lungs = (ellipse(-0.38, -0.05, 0.3, 0.62, 0.2) + ellipse(0.38, -0.05, 0.3, 0.62, 0.2)) * (1 - heart)
     ribs = np.clip(np.sin(rng.uniform(22, 26) * (y - 0.35 * x**2)), 0, 1) ** 2
     spine = np.exp(-((x / 0.07) ** 2))
-    haze = np.zeros_like(x)
+    haze = np.zeros_like(lungs)
     for _ in range(rng.poisson(0.3 + 11 * severity)):
         side, radius = rng.choice([-1, 1]), rng.uniform(0.1, 0.2)
         haze += 0.45 * ellipse(side * rng.uniform(0.25, 0.58), rng.uniform(-0.4, 0.45), radius, 1.2 * radius, 0.9)

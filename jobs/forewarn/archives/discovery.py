@@ -17,9 +17,11 @@ from forewarn.archives.pacs import MODALITIES, RADIOGRAPHY, UID, Keys, Pacs
 from forewarn.sources.files import RawBatch
 from forewarn.sources.focus import Focus
 from forewarn_models.radiograph.dicom import hushed, looks_like_dicom
+from forewarn_models.radiograph.scope import scope_refusal
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError, ConfigError
 from forewarn_schemas.places import Place, below, files_in, kind_of, reaching
+from forewarn_schemas.statuses import Reason
 
 RECEIVED_MARKER = ".received"  # in a folder whose files' times are their arrivals
 _COLUMNS = ("exam_id", "patient_id", "acquired_at", "available_at", "image", "time_tag")
@@ -100,14 +102,14 @@ def _joined(*levels: Dataset) -> Dataset:
 
 
 def _from_pacs(pacs: Pacs, settings: Settings, focus: Focus | None) -> list[Row]:
+    only_patients = focus and focus.key == "exam_id" and focus.thin
+
     def rows(study: Dataset) -> list[Row]:
         uid, images = str(study.StudyInstanceUID), []
-        if (
-            focus and focus.key == "exam_id" and focus.thin and acquisition_time(study)
-        ):  # only its patient is in question
+        if only_patients and acquisition_time(study):
             return list(exam_rows(uid, [Image(_joined(study), uid)]))
         for series in pacs.find("SERIES", {"StudyInstanceUID": uid}, _SERIES):
-            if series.get("Modality") in RADIOGRAPHY:
+            if series.get("Modality") in RADIOGRAPHY and scope_refusal(_joined(series)) is not Reason.OTHER_BODY_PART:
                 keys = {"StudyInstanceUID": uid, "SeriesInstanceUID": str(series.SeriesInstanceUID)}
                 images += [Image(_joined(study, series, each), uid) for each in pacs.find("IMAGE", keys, _IMAGE)]
         return list(exam_rows(uid, images))

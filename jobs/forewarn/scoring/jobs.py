@@ -11,6 +11,7 @@ from forewarn.scoring.dispatch import load_worker
 from forewarn.scoring.run import Run
 from forewarn.scoring.summary import RunSummary
 from forewarn.sources.focus import Focus
+from forewarn.sources.warehouse import discovers_exams
 from forewarn.spark import warming
 from forewarn.store.ledger import Ledger
 from forewarn.store.registry import Roles, check_serves, serving_model
@@ -20,6 +21,8 @@ from forewarn_models.bundle import Bundle, open_bundle
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import ConfigError, ForewarnError
 from forewarn_schemas.statuses import Mode, Status
+
+_LATE_AT_THE_PACS = timedelta(days=14)
 
 
 def _hour(moment: Moment | None, settings: Settings, clock: Clock) -> datetime:
@@ -90,9 +93,19 @@ def score(
     return summary.model_copy(update={"challengers": outcomes, "published": sent})
 
 
+def _reconciled_from(ledger: Ledger, settings: Settings, start: datetime, at: datetime) -> datetime:
+    """Discovery asks a PACS about every radiograph of any body part, so it leaves the distant past alone."""
+    if not (settings.pacs and discovers_exams(settings)):
+        return start
+    earlier = ledger.scan(RUNS).filter("reconciled", pl.col("hour") < at, mode=Mode.LIVE.value)
+    last: datetime | None = earlier.select(pl.max("hour")).collect().item()
+    return max(start, last - _LATE_AT_THE_PACS) if last else start
+
+
 def _live(
     run: Run, settings: Settings, start: datetime, at: datetime, reconcile: bool, challengers: list[Bundle]
 ) -> RunSummary:
+    since = start if reconcile else _reconciled_from(run.ledger, settings, start, at)
     runs = run.ledger.scan(RUNS).filter(run.track.rows)
     last = runs.filter("reconciled", pl.col("hour") <= at).select(pl.max("hour")).collect().item()
     reconcile |= last is None or at - last >= timedelta(hours=settings.scoring.reconcile_every_hours)
@@ -111,7 +124,7 @@ def _live(
         wanted &= (pl.col("considered_at") > recent).fill_null(True)
     wanted |= _among(run.statuses["exam_id"])
     oldest = run.statuses.filter(is_status(Status.WAITING)).select(pl.min("acquired_at")).item()
-    period = Focus(since=min(start if reconcile else max(start, recent), oldest or at), until=at, thin=not reconcile)
+    period = Focus(since=min(since if reconcile else max(start, recent), oldest or at), until=at, thin=not reconcile)
     return run.execute(lambda exams: exams.filter(wanted), period, reconcile=reconcile, challengers=challengers)
 
 

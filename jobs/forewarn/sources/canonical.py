@@ -34,7 +34,10 @@ class TableReader:
         self.approximate = False  # whether some row's `available_at` had to be assumed
         self._table, self.settings = table, settings
         self._mapping = settings.source.mapping(table.name)
-        self.narrows = in_database(settings, self._mapping)  # whether a focus spares the source any reading
+        # Whether a focus leaves out other rows.
+        self.narrows = in_database(settings, self._mapping) or (
+            table is OBSERVATIONS and settings.source.format == "fhir"
+        )
         self._values = ValueReader(settings.dictionary, settings.source) if table is OBSERVATIONS else None
         self._times = {
             column.name: TimeReader(f"{table.name}: `{column.name}`", settings.timezone, settings.source.date_order)

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from forewarn.sources.cells import as_text
 from forewarn.sources.files import RawBatch, checked_names
-from forewarn.sources.focus import Focus
+from forewarn.sources.focus import ANY_ZONE, Focus
 from forewarn.sql import connected
 from forewarn_schemas.config import TableMapping
 from forewarn_schemas.connections import Database
@@ -21,7 +21,6 @@ from forewarn_schemas.connections import Database
 _BATCH_ROWS = 100_000
 _IDS_PER_QUERY = 1000  # Oracle's limit on a list
 _SLICE, _MOST_SLICES = timedelta(days=7), 64
-_ANY_ZONE = timedelta(days=2)  # covers every offset, and a date that stands for its day's end
 Condition = sa.ColumnElement[bool]
 
 
@@ -95,7 +94,7 @@ class Relation:
         def bound(column: str, moment: datetime, outwards: int = 0) -> Any:
             if getattr(samples[column], "tzinfo", None):
                 return moment
-            return (moment + outwards * _ANY_ZONE).astimezone(UTC).replace(tzinfo=None)
+            return (moment + outwards * ANY_ZONE).astimezone(UTC).replace(tzinfo=None)
 
         clock: sa.ColumnClause[Any] = sa.column(columns[0])
         start = since - timedelta(hours=self.mapping.delay_hours)

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
-from forewarn.sources.fhir_rows import Converter, Row
+from forewarn.sources.fhir_rows import Converter, Row, referred_id, stated_time
 from forewarn.sources.files import RawBatch
+from forewarn.sources.focus import ANY_ZONE, Focus
 from forewarn.sources.ndjson import Export, Resource
 from forewarn_schemas.config import Settings
 from forewarn_schemas.errors import BrokenTableError
@@ -16,6 +18,7 @@ from forewarn_schemas.tables import CANCELLED, Table
 
 _REVISED = ("amended", "corrected", "entered-in-error", "cancelled")
 _NEVER, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+_INVALID = (AttributeError, KeyError, TypeError, ValueError)
 _KEY = ("patient_id", "code", "kind", "occurred_at")
 
 
@@ -34,16 +37,35 @@ def _instant(text: str | None) -> datetime | None:
     return moment if text and (moment := datetime.fromisoformat(text)).tzinfo else None
 
 
+def _in_focus(export: Export, focus: Focus, settings: Settings) -> set[object]:
+    """The ids of observations with a version in `focus`. Dates are compared as text, with room for any zone."""
+    margin = ANY_ZONE + timedelta(hours=settings.source.mapping("observations").delay_hours)
+    first = f"{focus.since - margin:%F}" if focus.since else "9999"
+    last = f"{focus.until + margin:%F}" if focus.until else "9999"
+    patients, dated, wanted = set(focus.ids), settings.source.fhir.use_last_updated, set[object]()
+    for number, resource in enumerate(export.resources("Observation")):
+        with suppress(*_INVALID):  # so that it is read, and refused
+            taken = stated_time(resource, "effective") or first
+            updated = resource.get("meta", {}).get("lastUpdated", "") if dated else ""
+            recent = max(taken, resource.get("issued", ""), updated) >= first and taken < last
+            if not (recent or referred_id(resource.get("subject")) in patients):
+                continue
+        wanted.add(resource.get("id", number))
+    return wanted
+
+
 def _versions(
-    export: Export, kind: str, convert: Callable[[Resource], Iterator[Row]], dated: bool
+    export: Export, kind: str, convert: Callable[[Resource], Iterator[Row]], dated: bool, only: set[object] | None
 ) -> Iterator[list[_Version]]:
     """Of each resource, oldest first. `dated` is whether a version became available when it was last updated."""
     found: dict[object, list[_Version]] = defaultdict(list)
     for number, resource in enumerate(export.resources(kind)):
+        if only is not None and resource.get("id", number) not in only:
+            continue
         try:
             updated, issued = _instant(resource.get("meta", {}).get("lastUpdated")), _instant(resource.get("issued"))
             rows = list(convert(resource))
-        except AttributeError, KeyError, TypeError, ValueError:
+        except _INVALID:
             raise BrokenTableError(f"{kind} resource number {number + 1:,} is not valid FHIR R4.") from None
         known = found[resource.get("id", number)]
         available = issued or (updated if dated else None)
@@ -75,7 +97,7 @@ def _with_corrections(resources: Iterator[list[_Version]]) -> list[Row]:
     return rows + [row for row in dropped if tuple(map(row.get, _KEY)) not in standing]
 
 
-def read_table(settings: Settings, table: Table) -> Iterator[RawBatch]:
+def read_table(settings: Settings, table: Table, focus: Focus | None) -> Iterator[RawBatch]:
     export = Export(settings.warehouse)
     convert, dated = Converter(settings, export), settings.source.fhir.use_last_updated
     parts = {
@@ -87,11 +109,12 @@ def read_table(settings: Settings, table: Table) -> Iterator[RawBatch]:
     }
     rows: list[Row] = []
     for kind, one in parts[table.name]:
+        only = _in_focus(export, focus, settings) if focus and kind == "Observation" else None
         # The others are updated long after the fact, so their times say nothing of when it was known.
         if kind in ("Observation", "Procedure"):
-            rows += _with_corrections(_versions(export, kind, one, dated))
+            rows += _with_corrections(_versions(export, kind, one, dated, only))
         else:
-            rows += [row for versions in _versions(export, kind, one, False) for row in versions[-1].rows]
+            rows += [row for versions in _versions(export, kind, one, False, only) for row in versions[-1].rows]
     for row in rows:
         if moment := row.get("available_at"):
             row["available_at"] = moment.isoformat()

@@ -16,7 +16,7 @@ _OPEN = ("arrived", "triaged", "in-progress", "onleave")
 _SETTINGS = {"EMER": "ed"} | dict.fromkeys(("IMP", "ACUTE", "NONAC", "OBSENC", "SS"), "inpatient")
 
 
-def _id(reference: Resource | None, kind: str = "Patient") -> str | None:
+def referred_id(reference: Resource | None, kind: str = "Patient") -> str | None:
     """From `Patient/1`, a full address, or a version of either."""
     text = (reference or {}).get("reference", "").split("/_history/")[0]
     return text.rpartition(f"{kind}/")[2].removeprefix("urn:uuid:") or None
@@ -26,7 +26,7 @@ def _codes(concept: Resource | None) -> list[str]:
     return [coding["code"] for coding in (concept or {}).get("coding", ()) if "code" in coding]
 
 
-def _time(resource: Resource, stem: str) -> str | None:
+def stated_time(resource: Resource, stem: str) -> str | None:
     stated = resource.get(f"{stem}DateTime") or resource.get(f"{stem}Instant")
     return str(stated) if stated else resource.get(f"{stem}Period", {}).get("start")
 
@@ -48,7 +48,7 @@ class Converter:
             "birth_date": born + "-07-01"[len(born) - 4 :] if (born := resource.get("birthDate")) else None,
             "sex": resource.get("gender"),
             "mrn": own[0].get("value"),
-            "merged_into": _id(next(links, None)),
+            "merged_into": referred_id(next(links, None)),
         }
 
     def death(self, resource: Resource) -> Iterator[Row]:
@@ -62,7 +62,7 @@ class Converter:
         period, own = resource.get("period", {}), resource.get("class", {}).get("code")
         history = (part for part in resource.get("classHistory", ()) if part.get("period", {}).get("end"))
         earlier = [part for part in history if part.get("class", {}).get("code") != own]
-        common = {"patient_id": _id(resource.get("subject"))}
+        common = {"patient_id": referred_id(resource.get("subject"))}
         for number, part in enumerate(earlier, 1):
             yield common | {
                 "encounter_id": f"{resource.get('id')}#{number}",
@@ -92,24 +92,24 @@ class Converter:
             for key, place in places.items()
             if self._is_icu(place.get("name"), *(code for kind in place.get("type", ()) for code in _codes(kind)))
         }
-        while inside := {key for key, p in places.items() if _id(p.get("partOf"), "Location") in found} - found:
+        while inside := {key for key, p in places.items() if referred_id(p.get("partOf"), "Location") in found} - found:
             found |= inside  # rooms and beds
         return found
 
     def icu(self, resource: Resource) -> Iterator[Row]:
         for stay in resource.get("location", ()) if resource.get("status") not in _NEVER_HAPPENED else ():
-            place = _id(stay.get("location"), "Location")
+            place = referred_id(stay.get("location"), "Location")
             is_icu = place in self._icus or self._is_icu(place, stay.get("location", {}).get("display"))
             if is_icu and stay.get("status") not in ("planned", "reserved"):
                 only = resource.get("period", {}) if len(resource["location"]) == 1 else {}
                 start = stay.get("period", only).get("start")
-                yield {"patient_id": _id(resource.get("subject")), "kind": "icu", "occurred_at": start}
+                yield {"patient_id": referred_id(resource.get("subject")), "kind": "icu", "occurred_at": start}
 
     def procedure(self, resource: Resource) -> Iterator[Row]:
         for kind, codes in self._sets.procedures.items():
             if resource.get("status") not in _NEVER_HAPPENED and set(codes) & set(_codes(resource.get("code"))):
-                at = _time(resource, "performed")
-                yield {"patient_id": _id(resource.get("subject")), "kind": kind, "occurred_at": at}
+                at = stated_time(resource, "performed")
+                yield {"patient_id": referred_id(resource.get("subject")), "kind": kind, "occurred_at": at}
 
     def _value(self, part: Resource) -> Row:
         if quantity := part.get("valueQuantity"):
@@ -127,7 +127,7 @@ class Converter:
         """A panel, such as blood pressure, gives a row for each of its parts."""
         if resource.get("status") in _NEVER_HAPPENED:
             return
-        common = {"patient_id": _id(resource.get("subject")), "occurred_at": _time(resource, "effective")}
+        common = {"patient_id": referred_id(resource.get("subject")), "occurred_at": stated_time(resource, "effective")}
         for part in (resource, *resource.get("component", ())):
             value, codes = self._value(part), _codes(part.get("code"))
             if value["value"] is not None or not part.get("component"):
@@ -137,9 +137,14 @@ class Converter:
     def condition(self, resource: Resource) -> Iterator[Row]:
         if not {"refuted", "entered-in-error"} & set(_codes(resource.get("verificationStatus"))):
             codes = (re.sub(ICD_DETAIL, r"\1", code) for code in _codes(resource.get("code")))
-            at = resource.get("recordedDate") or _time(resource, "onset")
+            at = resource.get("recordedDate") or stated_time(resource, "onset")
             if code := next((code for code in codes if code.lower() in self._known), None):
-                yield {"patient_id": _id(resource.get("subject")), "code": code, "value": "yes", "occurred_at": at}
+                yield {
+                    "patient_id": referred_id(resource.get("subject")),
+                    "code": code,
+                    "value": "yes",
+                    "occurred_at": at,
+                }
 
     def study(self, resource: Resource) -> Iterator[Row]:
         series = resource.get("series", ())
@@ -148,7 +153,7 @@ class Converter:
             uids = (i.get("value") for i in resource.get("identifier", ()) if i.get("system") == "urn:dicom:uid")
             yield {
                 "exam_id": resource.get("id"),
-                "patient_id": _id(resource.get("subject")),
+                "patient_id": referred_id(resource.get("subject")),
                 "acquired_at": resource.get("started"),
                 "image": (next(uids, None) or "").removeprefix("urn:oid:"),
             }

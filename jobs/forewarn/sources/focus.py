@@ -1,9 +1,11 @@
 """The part of a long history that a job needs."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import polars as pl
+
+ANY_ZONE = timedelta(days=2)  # covers every offset, and a date that stands for its day's end
 
 
 def _none() -> pl.Series:

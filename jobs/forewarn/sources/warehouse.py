@@ -33,7 +33,7 @@ def raw_batches(settings: Settings, table: Table, focus: Focus | None) -> Iterat
         return discover(settings, focus)
     if not (mapping.file or mapping.table or mapping.query):
         if source.format == "fhir" and (table is not EXAMS or fhir.lists_exams(settings)):
-            return fhir.read_table(settings, table)
+            return fhir.read_table(settings, table, focus)
         if source.format == "omop" and table is not EXAMS:
             return omop.read_table(settings, table, focus)
     return stored_batches(settings, table.name, [column.name for column in table.columns], mapping, table.clock, focus)
