@@ -1,6 +1,7 @@
 """Great Expectations checks of a batch, generated from the table schemas."""
 
 import math
+import threading
 from functools import cache
 from typing import Any
 
@@ -8,6 +9,8 @@ import pandas as pd
 
 from forewarn_schemas import gx
 from forewarn_schemas.tables import FEW_ROWS, Table
+
+_VALIDATING = threading.Lock()  # GX keeps one active batch, and would check one thread's rules on another's rows
 
 
 @cache
@@ -18,13 +21,15 @@ def _batches() -> Any:
     return asset.add_batch_definition_whole_dataframe("whole")
 
 
-def batch_of(frame: pd.DataFrame) -> Any:
-    return _batches().get_batch({"dataframe": frame})
+def validated(frame: pd.DataFrame, name: str, expectations: list[gx.Expectation], form: Any) -> Any:
+    with _VALIDATING:
+        batch = _batches().get_batch({"dataframe": frame})
+        return batch.validate(gx.ExpectationSuite(name, expectations), result_format=form)
 
 
 def _failures(frame: pd.DataFrame, expectations: list[gx.Expectation]) -> list[str]:
     """The columns that fail. Results stay in here, because GX's fuller formats hold raw values."""
-    outcome = batch_of(frame).validate(gx.ExpectationSuite("batch", expectations), result_format="BOOLEAN_ONLY")
+    outcome = validated(frame, "batch", expectations, "BOOLEAN_ONLY")
     return [result.expectation_config.kwargs["column"] for result in outcome.results if not result.success]
 
 

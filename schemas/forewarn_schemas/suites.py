@@ -8,7 +8,7 @@ import pandas as pd
 from jinja2 import ChoiceLoader, DictLoader
 
 from forewarn_schemas import gx
-from forewarn_schemas.expectations import batch_of
+from forewarn_schemas.expectations import validated
 from forewarn_schemas.tables import FEW_ROWS, Table
 from forewarn_schemas.variables import Variable
 
@@ -101,7 +101,7 @@ def validate(name: str, frame: pd.DataFrame, rules: Sequence[Rule]) -> tuple[lis
     """Each rule's outcome, and the suite's page of Data Docs as a piece of HTML. Neither holds a value of `frame`."""
     expectations = [rule.expectation.copy(update={"meta": {"rule": number}}) for number, rule in enumerate(rules)]
     form = {"result_format": "BASIC", "partial_unexpected_count": 0}
-    results: Any = batch_of(frame).validate(gx.ExpectationSuite(name, expectations), result_format=form)
+    results = validated(frame, name, expectations, form)
     outcomes = {}
     for result in results.results:
         number, config = result.expectation_config.meta.pop("rule"), result.expectation_config
