@@ -28,7 +28,9 @@ def follow(page, folder, lines=slice(None), **variables):
         for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()[lines]:
             program, *arguments = shlex.split(Template(line).substitute(variables), comments=True)
             if program == "forewarn":
-                result = CliRunner().invoke(app, arguments, input="y\n", catch_exceptions=False)
+                result = CliRunner().invoke(
+                    app, arguments, input="y\n" * (arguments[0] == "erase"), catch_exceptions=False
+                )
                 assert result.exit_code == 0, result.output
                 shown[arguments[0]] = result.output
             elif program == "export":

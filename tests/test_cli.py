@@ -66,3 +66,10 @@ def test_the_wheel_holds_three_packages_and_the_dags(tmp_path):
     assert {f"forewarn/dags/{path.name}" for path in (ROOT / "dags").glob("*.py")} <= set(names)
     sources = (path for home in ("jobs", "models", "schemas") for path in (ROOT / home).glob("*/**/*.*"))
     assert {"/".join(p.relative_to(ROOT).parts[1:]) for p in sources if p.suffix != ".pyc"} <= set(names)
+
+
+def test_a_java_that_cannot_start_is_an_error_without_a_traceback(tmp_path):
+    write_warehouse(tmp_path, plain_tables("a"))
+    result = run("cohort", "--warehouse", tmp_path, "--timezone", ZONE, SPARK_SUBMIT_OPTS="-Xss1")
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False)
+    assert "stack size" in result.stderr and "Spark could not start" in result.stderr

@@ -1,6 +1,8 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
@@ -13,6 +15,7 @@ from forewarn.sources.focus import Focus
 from forewarn.sources.snapshot import read_snapshot
 from forewarn.sources.times import TimeReader
 from forewarn_schemas.errors import BrokenTableError, ConfigError
+from forewarn_schemas.expectations import broken_columns
 from forewarn_schemas.variables import DICTIONARY, Kind
 from warehouses import ZONE, at, observation, plain_tables, settings_for, write_warehouse
 
@@ -203,3 +206,9 @@ def test_a_password_in_the_settings_is_refused_and_not_repeated(tmp_path):
     with pytest.raises(ConfigError, match="password_env") as caught:
         load_settings(tmp_path / "forewarn.toml")
     assert "hunter2" not in str(caught.value)
+
+
+def test_checks_in_several_threads_each_see_their_own_rows():
+    batches = [pd.DataFrame({"kind": [number % 2 == 0] * 5}) for number in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(broken_columns, batches, [0.0] * 24)) == [[], ["kind"]] * 12

@@ -8,7 +8,6 @@ import sys
 import imagecodecs
 import numpy as np
 import onnx
-import onnxruntime as ort
 import polars as pl
 import pytest
 from pydicom import uid
@@ -18,6 +17,7 @@ from forewarn_models.bundle import SEAL, open_bundle, seal_bundle
 from forewarn_models.phantom import chest_phantom
 from forewarn_models.radiograph import preprocess
 from forewarn_models.radiograph.writing import encoded, radiograph_dataset, set_frame
+from forewarn_models.sessions import open_session
 from forewarn_models.training import gate, student
 from forewarn_models.training.quantise import quantised
 from forewarn_schemas.errors import BundleError, TrainingError
@@ -101,7 +101,7 @@ def test_a_quantised_graph_gives_nearly_the_float_numbers():
     model, feeds = residual_block()
     quick = quantised(model, feeds[1:])
     assert [node.op_type for node in quick.graph.node].count("QLinearConv") == 3
-    expected, got = (ort.InferenceSession(m.SerializeToString()).run(None, feeds[0])[0] for m in (model, quick))
+    expected, got = (open_session(m.SerializeToString(), 1).run(None, feeds[0])[0] for m in (model, quick))
     assert np.abs(got - expected).mean() < 0.02 * expected.std()
 
 

@@ -23,11 +23,12 @@ from forewarn.logins import spark_master
 from forewarn_models.bundle import scratch
 from forewarn_schemas import TELEMETRY_OFF
 from forewarn_schemas.config import Spark
+from forewarn_schemas.errors import ConfigError
 
 _SMALL_ROWS = 500_000  # below this, planning and compiling cost more than they save
 _TINY_ROWS = 50_000  # and below this, so does compiling even a single expression
 _ROWS_PER_PARTITION = 500_000
-_QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+_QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m -XX:MetaspaceSize=256m"
 # Memory that goes back to the system after each image must be faulted in again for the next.
 WORKER_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 _STARTING = threading.Lock()
@@ -73,7 +74,11 @@ def _session(settings: Spark, rows: int, memory: str | None) -> SparkSession:
         if is_local(settings):
             os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
             start |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
-        session = SparkSession.builder.appName("forewarn").config(map={**start, **settings.conf}).getOrCreate()
+        try:
+            session = SparkSession.builder.appName("forewarn").config(map={**start, **settings.conf}).getOrCreate()
+        except PySparkRuntimeError as error:
+            why = "Java's own message is above; check it against [spark.conf]"
+            raise ConfigError(f"Spark could not start ({error.getCondition()}). {why}.") from error
         if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit started Java, without our logging settings
             session.sparkContext.setLogLevel("ERROR")
 
