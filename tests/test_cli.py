@@ -72,4 +72,4 @@ def test_a_java_that_cannot_start_is_an_error_without_a_traceback(tmp_path):
     write_warehouse(tmp_path, plain_tables("a"))
     result = run("cohort", "--warehouse", tmp_path, "--timezone", ZONE, SPARK_SUBMIT_OPTS="-Xss1")
     assert (result.returncode, "Traceback" in result.stderr) == (1, False)
-    assert "stack size" in result.stderr and "Spark could not start" in result.stderr
+    assert "Java Virtual Machine" in result.stderr and "Spark could not start" in result.stderr
