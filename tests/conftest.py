@@ -8,8 +8,9 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 import forewarn
+from forewarn import garbage
 
-gc.set_threshold(forewarn.GC_THRESHOLD)
+gc.set_threshold(garbage.THRESHOLD)
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # the workers already fill the cores
 os.environ["SPARK_SUBMIT_OPTS"] = "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"  # a quicker start

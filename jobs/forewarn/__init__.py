@@ -1,9 +1,9 @@
 """Forewarn's public API. Each name loads its libraries on first use, so importing this package is quick."""
 
-import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from forewarn.garbage import seldom_collected
 from forewarn.progress import log_progress as log_progress
 from forewarn_schemas.errors import ForewarnError as ForewarnError
 from forewarn_schemas.errors import NothingScoredError as NothingScoredError
@@ -50,7 +50,6 @@ if TYPE_CHECKING:
     from forewarn.training.recalibration import recalibrate as recalibrate
     from forewarn_schemas.config import load_settings as load_settings
 
-GC_THRESHOLD = 200_000  # at Python's own, a third of the time that libraries take to load goes to collecting garbage
 _HOMES = {
     "forewarn.archives.receiver": ("receiving",),
     "forewarn.onboarding.check": ("check",),
@@ -87,10 +86,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            before = gc.get_threshold()
-            gc.set_threshold(GC_THRESHOLD)
-            try:
+            with seldom_collected():
                 return getattr(import_module(module), name)
-            finally:
-                gc.set_threshold(*before)
     raise AttributeError(f"module 'forewarn' has no attribute {name!r}")

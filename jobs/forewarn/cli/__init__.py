@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from forewarn import GC_THRESHOLD
+from forewarn import garbage
 from forewarn.cli import modelling, oversight, site, upkeep
 from forewarn.cli.commands import app
 from forewarn_schemas.errors import ForewarnError
@@ -15,7 +15,7 @@ app.add_typer(upkeep.app)
 
 
 def main() -> None:
-    gc.set_threshold(GC_THRESHOLD)
+    gc.set_threshold(garbage.THRESHOLD)
     try:
         app()
     except ForewarnError as error:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from forewarn.garbage import seldom_collected
 from forewarn.sources.cells import as_text, canonical_word, without_placeholders
 from forewarn.sources.files import RawBatch
 from forewarn.sources.focus import Focus
@@ -70,7 +71,8 @@ class TableReader:
         self, focus: Focus | None = None, keep: Callable[[pl.DataFrame], pl.DataFrame] = lambda rows: rows
     ) -> pl.DataFrame:
         try:
-            return pl.concat(map(keep, self.batches(focus)), how="diagonal")
+            with seldom_collected():
+                return pl.concat(map(keep, self.batches(focus)), how="diagonal")
         except BrokenTableError:
             if not (focus and (focus.thin or self.narrows)):
                 raise
