@@ -14,7 +14,7 @@ import forewarn
 from forewarn_schemas.config import Settings
 
 RECIPES = ("severity-densenet", "survival-forest", "augmented-index", "mixed-network")
-START, END = "2025-01-01", "2026-12-31"
+START, END = "2025-01-01T00:00Z", "2026-12-31T00:00Z"
 
 
 def main(patients: int = 4000, work: Path | None = None) -> None:
