@@ -13,7 +13,13 @@ from forewarn import garbage
 gc.set_threshold(garbage.THRESHOLD)
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # the workers already fill the cores
-os.environ["SPARK_SUBMIT_OPTS"] = "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"  # a quicker start
+# The processes that tests start are spared page faults, and Java the checking of Spark's classes.
+os.environ["GLIBC_TUNABLES"] = (
+    f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={32 << 20}:glibc.malloc.trim_threshold={256 << 20}"
+)
+os.environ["SPARK_SUBMIT_OPTS"] = (
+    "-XX:+UseTransparentHugePages -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis_settings.load_profile("seeded")
 
