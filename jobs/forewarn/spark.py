@@ -32,6 +32,7 @@ _QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSi
 # Memory that goes back to the system after each image must be faulted in again for the next.
 WORKER_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
 _STARTING = threading.Lock()
+_REHEARSING = threading.RLock()
 _LOGGING = f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}"
 
 
@@ -152,6 +153,9 @@ class Workspace:
         `first` is an earlier step, its result's schema, and the number of tasks that it gets.
         """
         rows = self.table(frame)
+        if len(frame) == 1:  # the worker that is getting ready takes a lone row sooner than a new one could
+            with _REHEARSING:
+                pass
         if first:
             rows = rows.repartition(first[2]).mapInArrow(first[0], from_arrow_schema(first[1]))
         dealt = rows.repartition(max(1, min(len(frame), self.slots)))
@@ -184,7 +188,8 @@ def warming(settings: Spark, rehearse: Callable[[Workspace], object]) -> Iterato
     def start() -> None:
         with suppress(Exception), workspace(settings, 0) as space:  # the job itself meets any fault, and reports it
             if not over.is_set():
-                rehearse(space)
+                with _REHEARSING:
+                    rehearse(space)
 
     if _running():
         yield
