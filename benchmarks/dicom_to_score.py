@@ -87,7 +87,9 @@ def main(images: int = 6, only: str = "lossless,syntaxes,paper,cold", models: Pa
             times = interleaved(ways, [radiograph(rng) for _ in range(images + 1)])
             show(f"JPEG lossless: {machine()}", times)
             rate = multiply_adds() / (times["Forewarn, int8"] - times["Forewarn's decoding and preprocessing"])
-            print(f"  The int8 networks do {rate / 1e9:.0f} G multiply-adds a second, of {peak_rate() / 1e9:.0f} G.")
+            # Without VNNI, PyTorch has no quick int8 product to measure the peak with.
+            peak = f", of {peak_rate() / 1e9:.0f} G" if torch.cpu._is_vnni_supported() else ""
+            print(f"  The int8 networks do {rate / 1e9:.0f} G multiply-adds a second{peak}.")
         for syntax in list(SYNTAXES)[1:] if "syntaxes" in only else ():
             ways = {PAPER: papers, "Forewarn, int8": ours}
             if syntax == uid.JPEG2000Lossless:
